@@ -1,0 +1,58 @@
+cmake_minimum_required(VERSION 3.22)
+project(ddplint VERSION 0.1.0 LANGUAGES CXX)
+
+option(DDPLINT_TESTS "Build the C++ tests" ON)
+option(DDPLINT_UNITY "Compile each folder as one file" ON)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+
+include(cmake/dependencies.cmake)
+include(cmake/unity.cmake)
+
+# Everything but the command line. A new source file in one of these folders needs no entry here.
+file(GLOB engine_sources CONFIGURE_DEPENDS analyzer/*/*.cpp rules/*.cpp)
+list(FILTER engine_sources EXCLUDE REGEX "/analyzer/cli/[^/]+$")
+add_library(ddplint_engine STATIC ${engine_sources})
+target_include_directories(ddplint_engine PUBLIC analyzer ${PROJECT_SOURCE_DIR})
+target_include_directories(ddplint_engine SYSTEM PRIVATE ${TOML_INCLUDE})
+target_link_libraries(ddplint_engine PUBLIC llvm_support nlohmann_json::nlohmann_json)
+include(cmake/torchscript.cmake)
+unite_by_folder(ddplint_engine)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS analyzer/cli/*.cpp)
+add_executable(ddplint ${cli_sources})
+unite_by_folder(ddplint)
+set_source_files_properties(analyzer/cli/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+target_compile_definitions(ddplint PRIVATE DDPLINT_VERSION="${PROJECT_VERSION}")
+target_link_libraries(ddplint PRIVATE ddplint_engine CLI11::CLI11 Threads::Threads)
+target_link_options(ddplint PRIVATE -static-libstdc++ -static-libgcc)
+include(cmake/rule_pages.cmake)
+include(cmake/runtime.cmake)
+if(SKBUILD) # In a wheel the binary is itself the installed command.
+  install(TARGETS ddplint RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
+else()
+  install(TARGETS ddplint RUNTIME DESTINATION bin)
+endif()
+
+include(cmake/sandbox.cmake)
+
+if(DDPLINT_TESTS)
+  enable_testing()
+  require_package(GTest libgtest-dev)
+  file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/*_test.cpp)
+  add_executable(ddplint_tests ${test_sources})
+  unite_by_folder(ddplint_tests)
+  target_include_directories(ddplint_tests PRIVATE tests)
+  target_compile_definitions(ddplint_tests PRIVATE DDPLINT_FIXTURES="${PROJECT_SOURCE_DIR}/fixtures")
+  target_compile_options(ddplint_tests PRIVATE -O0) # Halves the time that they take to compile.
+  target_link_libraries(ddplint_tests PRIVATE ddplint_engine GTest::gtest_main)
+  add_test(NAME engine COMMAND ddplint_tests)
+endif()

@@ -1,0 +1,150 @@
+// An entry is a checksum line, a line with the size of the dependencies, those, and the answer.
+#include "cache/cache.h"
+
+#include "cache/dependency.h"
+#include "report/text.h"
+#include "support/error.h"
+#include "support/files.h"
+
+#include <llvm/ADT/STLExtras.h>
+#include <llvm/ADT/StringExtras.h>
+
+#include <iostream>
+#include <unistd.h>
+
+namespace ddplint {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::uintmax_t kMaxBytes = std::uintmax_t{256} << 20;
+constexpr const char *kExtension = ".ddplint-entry";
+
+fs::path variable(const char *name) {
+  const char *value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+fs::path chooseFolder(const TargetOptions &options) {
+  if (options.no_cache || !variable("DDPLINT_NO_CACHE").empty())
+    return {};
+  if (!options.cache_dir.empty())
+    return options.cache_dir;
+  if (fs::path chosen = variable("DDPLINT_CACHE_DIR"); !chosen.empty())
+    return chosen;
+  if (const fs::path base = variable("XDG_CACHE_HOME"); base.is_absolute())
+    return base / "ddplint/answers";
+  const fs::path home = variable("HOME");
+  return home.is_absolute() ? home / ".cache/ddplint/answers" : fs::path();
+}
+
+fs::path findProgram(const std::string &name) {
+  const std::string search = name.find('/') == std::string::npos ? variable("PATH") : "";
+  for (const llvm::StringRef folder : llvm::split(search, ':'))
+    if (fs::path path = fs::path(folder.str()) / name; access(path.c_str(), X_OK) == 0)
+      return path;
+  return name;
+}
+
+std::string describe(const Dependency &dependency) {
+  return dependency.kind == "variables" ? "a variable " + dependency.name + "*" : dependency.name;
+}
+
+/// A folder that was there already may be the user's own, so only a new one is marked as a cache.
+void makeFolder(const fs::path &folder) {
+  if (!fs::create_directories(folder))
+    return;
+  writeFile(folder / ".gitignore", "*\n");
+  writeFile(folder / "CACHEDIR.TAG", "Signature: 8a477f597d28d172789f06886806bc55\n");
+}
+
+} // namespace
+
+Cache::Cache(const TargetOptions &options, const std::vector<std::string> &command)
+    : folder_(chooseFolder(options)), verbose_(options.verbose) {
+  if (folder_.empty())
+    return;
+  try {
+    python_ = fs::absolute(findProgram(command.front()));
+    static const std::string build = digest(readFile("/proc/self/exe"));
+    // Native code and the interpreter's own start read these, where no hook sees it.
+    const std::string variables = variablesStartingWith(
+        {"PYTHON", "PYTORCH", "TORCH", "ATEN_", "LD_", "LANG=", "LC_", "HOME="});
+    context_ = llvm::join_items('\0', build, python_.string(), fs::current_path().string(),
+                                variables, llvm::join(command, llvm::StringRef("\0", 1)));
+    makeFolder(folder_);
+    writable_ = access(folder_.c_str(), W_OK) == 0;
+  } catch (const std::runtime_error &) {
+    folder_.clear();
+  }
+}
+
+fs::path Cache::entryOf(const std::string &target) const {
+  return folder_ / (digest(context_ + '\0' + target) + kExtension);
+}
+
+void Cache::say(const std::string &target, const std::string &what) const {
+  if (verbose_)
+    std::cerr << "ddplint: " << printable(target + ": " + what) << '\n';
+}
+
+std::optional<std::string> Cache::find(const std::string &target) const {
+  const auto miss = [&](const std::string &why) {
+    say(target, why);
+    return std::nullopt;
+  };
+  if (folder_.empty())
+    return miss("the cache is off, or its folder cannot be made");
+  std::string entry;
+  try {
+    entry = readFile(entryOf(target));
+  } catch (const InputError &) {
+    return miss("not in the cache");
+  }
+  const auto [checksum, body] = llvm::StringRef(entry).split('\n');
+  const auto [header, content] = body.split('\n');
+  std::size_t size = 0;
+  if (checksum != digest(body) || header.getAsInteger(10, size))
+    return miss("its cache entry is damaged");
+  for (const Dependency &dependency : parseDependencies(content.take_front(size)))
+    if (presentState(dependency) != dependency.state)
+      return miss("out of date, since " + describe(dependency) + " changed");
+  std::error_code ignored;
+  fs::last_write_time(entryOf(target), fs::file_time_type::clock::now(), ignored);
+  say(target, "answered from the cache");
+  return content.substr(size).str();
+}
+
+void Cache::store(const std::string &target, const std::string &answer,
+                  const fs::path &reads) const {
+  if (!writable_)
+    return;
+  try {
+    std::vector<Dependency> dependencies = parseDependencies(readFile(reads));
+    if (const std::string why = settle(dependencies, python_); !why.empty())
+      return say(target, "not kept in the cache: " + why);
+    const std::string kept = formatDependencies(dependencies);
+    const std::string body = std::to_string(kept.size()) + "\n" + kept + answer;
+    writeFile(entryOf(target), digest(body) + "\n" + body);
+    prune();
+  } catch (const std::runtime_error &error) {
+    say(target, std::string("not kept in the cache: ") + error.what());
+  }
+}
+
+/// Removes the entries that were used longest ago. Another run may be removing them too.
+void Cache::prune() const {
+  std::vector<std::pair<fs::file_time_type, fs::path>> entries;
+  std::error_code error;
+  for (const fs::directory_entry &entry : fs::directory_iterator(folder_))
+    if (entry.path().extension() == kExtension)
+      entries.emplace_back(entry.last_write_time(error), entry.path());
+  llvm::sort(entries, std::greater());
+  std::uintmax_t bytes = 0;
+  for (const auto &[time, path] : entries)
+    if (const std::uintmax_t size = fs::file_size(path, error);
+        !error && (bytes += size) > kMaxBytes)
+      fs::remove(path, error);
+}
+
+} // namespace ddplint

@@ -1,0 +1,33 @@
+// The things outside ddplint that an answer rests on, and their present states.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace ddplint {
+
+/// A kind, a name and a state. python/ddplint/capture/dependencies.py lists the kinds.
+struct Dependency {
+  std::string kind;
+  std::string name;
+  std::string state;
+};
+
+/// Each field ends with a NUL, which no path or variable can hold.
+std::vector<Dependency> parseDependencies(std::string_view text);
+std::string formatDependencies(const std::vector<Dependency> &dependencies);
+
+/// Equal now and later only if the dependency is unchanged. Holds no content or value, only hashes.
+std::string presentState(const Dependency &dependency);
+
+/// Turns what a capture saw into what the cache keeps. Returns why the answer cannot be kept, such
+/// as a file that changed while the job ran, or an empty string.
+std::string settle(std::vector<Dependency> &dependencies, const std::filesystem::path &python);
+
+/// The variables whose names start with one of `prefixes`, sorted.
+std::string variablesStartingWith(const std::vector<std::string_view> &prefixes);
+
+std::string digest(std::string_view text);
+
+} // namespace ddplint

@@ -1,0 +1,130 @@
+#include "cli/check_command.h"
+
+#include "cli/fix_reports.h"
+#include "cli/rule_command.h"
+#include "cli/silencing.h"
+#include "graph/graph_file.h"
+#include "report/build.h"
+#include "report/formats.h"
+#include "report/text.h"
+#include "support/error.h"
+#include "support/files.h"
+
+#include <llvm/ADT/STLExtras.h>
+
+#include <iostream>
+#include <unistd.h>
+
+namespace ddplint {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::vector<std::string> ownSources(const LoadedTarget &loaded) {
+  std::vector<std::string> paths;
+  if (loaded.graph)
+    for (const File &file : loaded.graph->files)
+      if (!file.library)
+        paths.push_back(file.path);
+  return paths;
+}
+
+class Checker {
+public:
+  explicit Checker(const CheckOptions &options)
+      : options_(options),
+        save_graph_(options.save_graph.empty() ? fs::path() : fs::absolute(options.save_graph)),
+        project_(openProject(options.project)) {
+    if (!save_graph_.empty() && project_.targets.size() != 1)
+      throw InputError("--save-graph takes one target");
+    if (options.write_baseline && project_.baseline.empty())
+      throw InputError("with --isolated, --write-baseline needs --baseline FILE");
+    if (std::error_code error;
+        project_.baseline_named && !options.write_baseline && !fs::exists(project_.baseline, error))
+      throw InputError("the baseline " + project_.baseline.string() +
+                       " does not exist; --write-baseline makes it");
+    if (!project_.baseline.empty() && !options.write_baseline)
+      baseline_.emplace(project_.baseline);
+  }
+
+  int run() {
+    std::vector<LoadedTarget> loaded = loadConfigured(project_.targets);
+    for (const auto &[each, configured] : llvm::zip(loaded, project_.targets)) {
+      reports_.push_back(judge(each, configured.selection, configured.options.setting()));
+      sources_.push_back(ownSources(each));
+      if (each.graph && !save_graph_.empty())
+        writeFile(save_graph_, formatGraph(*each.graph));
+    }
+    if (options_.fix.wanted()) {
+      const std::string patch = fixReports(std::move(loaded), reports_, project_, options_.fix,
+                                           std::bind_front(&Checker::judge, this));
+      if (options_.fix.diff)
+        return finalCode(printPatch(patch, reports_));
+    }
+    addStaleComments(project_, sources_, baseline_, reports_);
+    if (options_.write_baseline)
+      return writeBaseline();
+    print();
+    return finalCode(exitCode(reports_));
+  }
+
+private:
+  int finalCode(int code) const { return options_.exit_zero && code == 1 ? 0 : code; }
+
+  TargetReport judge(const LoadedTarget &loaded, const Selection &selection,
+                     Setting setting) const {
+    if (!loaded.graph)
+      return {.target = loaded.target, .error = loaded.error};
+    TargetReport report = buildReport(loaded.target, *loaded.graph, setting);
+    silenceFindings(report, selection, baseline_, loaded.overlay);
+    return report;
+  }
+
+  int writeBaseline() const {
+    for (const TargetReport &report : reports_)
+      if (const std::string why = whyUndecided(report); !why.empty())
+        throw InputError("the baseline is left as it was, since " + report.target +
+                         " cannot be checked: " + why);
+    const std::size_t count = Baseline(project_.baseline).record(reports_);
+    std::cout << "recorded " << counted(count, "finding") << " in "
+              << shortPath({project_.baseline}) << '\n';
+    return 0;
+  }
+
+  void print() const {
+    const std::string &format = options_.output_format;
+    if (format == "json")
+      writeJson(std::cout, reports_);
+    else if (format == "sarif")
+      writeSarif(std::cout, reports_, {DDPLINT_VERSION, rulePage});
+    else if (format == "github")
+      writeGithub(std::cout, reports_);
+    else if (format == "concise")
+      writeConcise(std::cout, reports_, wantsColour());
+    else
+      writeFull(std::cout, reports_, wantsColour());
+  }
+
+  const CheckOptions &options_;
+  fs::path save_graph_; ///< Made absolute before opening the project changes the working folder.
+  Project project_;
+  std::optional<Baseline> baseline_;
+  std::vector<TargetReport> reports_;
+  std::vector<std::vector<std::string>> sources_;
+};
+
+} // namespace
+
+bool wantsColour() {
+  const auto value = [](const char *variable) {
+    const char *text = std::getenv(variable);
+    return std::string_view(text != nullptr ? text : "");
+  };
+  if (!value("NO_COLOR").empty())
+    return false;
+  return !value("FORCE_COLOR").empty() || (isatty(STDOUT_FILENO) != 0 && value("TERM") != "dumb");
+}
+
+int runCheck(const CheckOptions &options) { return Checker(options).run(); }
+
+} // namespace ddplint

@@ -1,0 +1,166 @@
+#include "cli/targets.h"
+
+#include "cache/cache.h"
+#include "cli/progress.h"
+#include "cli/python_command.h"
+#include "cli/script_target.h"
+#include "graph/graph_file.h"
+#include "report/text.h"
+#include "support/error.h"
+#include "support/files.h"
+#include "support/process.h"
+#include "torchscript/analysis.h"
+#include "torchscript/file_kind.h"
+#include "torchscript/reader_launch.h"
+
+#include <llvm/ADT/STLExtras.h>
+#include <llvm/ADT/StringExtras.h>
+
+namespace ddplint {
+namespace {
+
+namespace fs = std::filesystem;
+
+enum class Kind : std::uint8_t { job, script, graph, archive };
+
+bool isModuleName(llvm::StringRef name) {
+  return !name.empty() && llvm::all_of(name, [](char c) {
+    return llvm::isAlnum(c) || c == '_' || c == '.' || !llvm::isASCII(c);
+  });
+}
+
+Kind kindOf(const std::string &target) {
+  if (isRunTarget(target))
+    return Kind::script;
+  if (isLibraryTarget(target))
+    return Kind::job;
+  std::error_code error;
+  const bool has_function = !fs::exists(target, error) && target.find(':') != std::string::npos;
+  const fs::path path = has_function ? target.substr(0, target.rfind(':')) : target;
+  if (fs::is_directory(path, error) && !has_function)
+    throw InputError("it is a folder; name a job's file, a TorchScript archive or a saved graph");
+  if (has_function && path.extension() != ".py" && isModuleName(path.native()))
+    return Kind::job;
+  if (!fs::exists(path, error))
+    throw InputError(error ? error.message() : "no such file: " + path.string());
+  if (has_function || path.extension() == ".py")
+    return Kind::job;
+  return path.extension() == ".json" ? Kind::graph : Kind::archive;
+}
+
+template <class Load> void attempt(LoadedTarget &loaded, Load load) {
+  try {
+    load();
+  } catch (const InputError &error) {
+    loaded.error = error.what();
+  }
+}
+
+/// Only what libtorch read is cached. The analysis looks into source files, so it runs each time.
+Graph loadArchive(const std::string &archive, const TargetOptions &options) {
+  using namespace torchscript;
+  requireArchive(archive);
+  const Progress progress([&] { return "reading " + archive; });
+  std::vector<std::string> probe = pythonCommand(options.python, "ddplint.capture.dependencies");
+  const Cache cache(options, probe);
+  std::optional<std::string> program = cache.find(archive);
+  if (!program) {
+    const ScratchFolder folder;
+    const fs::path reads = folder.path() / "reads";
+    probe.insert(probe.end(), {reads, archive});
+    const bool keyed = cache.canStore() && runProcess(probe).status == 0;
+    program = runReader(archive, probe.front());
+    if (keyed)
+      cache.store(archive, *program, reads);
+  }
+  return analyse(parseProgram(*program), {probe.front(), options.loss, options.inputs});
+}
+
+std::string describeCaptures(const std::vector<LoadedTarget *> &jobs, const fs::path &folder) {
+  std::vector<std::string> waiting;
+  std::error_code error;
+  for (std::size_t index = 0; index < jobs.size(); ++index)
+    if (const std::string stem = folder / std::to_string(index);
+        !fs::exists(stem + ".json", error) && !fs::exists(stem + ".error", error))
+      waiting.push_back(jobs[index]->target);
+  return "[" + std::to_string(jobs.size() - waiting.size()) + "/" + std::to_string(jobs.size()) +
+         "] running " + (waiting.empty() ? jobs.back()->target : waiting.front());
+}
+
+/// An overlay is a trial of a fix.
+bool isCacheable(const LoadedTarget *job) { return job->overlay.empty(); }
+
+/// All jobs that the cache cannot answer go to one Python, which then imports torch once.
+void captureJobs(std::vector<LoadedTarget *> &jobs, const TargetOptions &options) {
+  std::vector<std::string> command = pythonCommand(options.python, "ddplint.capture");
+  const std::string python = command.front();
+  command.insert(command.end(),
+                 {"--weights", options.weights, "--timeout", std::to_string(options.timeout)});
+  for (const std::string &output : options.loss)
+    command.push_back("--loss=" + output);
+  const Cache cache(options, command);
+  llvm::erase_if(jobs, [&](LoadedTarget *job) {
+    if (const auto answer = isCacheable(job) ? cache.find(job->target) : std::nullopt)
+      job->graph = parseGraph(*answer);
+    return job->graph.has_value();
+  });
+  if (jobs.empty())
+    return;
+
+  const ScratchFolder folder;
+  if (cache.canStore() && llvm::any_of(jobs, isCacheable))
+    command.emplace_back("--record-reads");
+  for (const LoadedTarget *job : jobs)
+    command.push_back("--overlay=" + job->overlay);
+  command.insert(command.end(), {"--", folder.path()});
+  for (const LoadedTarget *job : jobs)
+    command.push_back(job->target);
+  const ProcessResult result = [&] {
+    const Progress progress([&] { return describeCaptures(jobs, folder.path()); });
+    return runProcess(command);
+  }();
+
+  for (std::size_t index = 0; index < jobs.size(); ++index)
+    attempt(*jobs[index], [&] {
+      const std::string stem = folder.path() / std::to_string(index);
+      const std::string answer = readAnswer(stem, python, result);
+      // A capture that gave up may have run out of time or memory, and deserves another try.
+      if (jobs[index]->graph.emplace(parseGraph(answer)).limits.empty() && isCacheable(jobs[index]))
+        cache.store(jobs[index]->target, answer, stem + ".reads");
+    });
+}
+
+} // namespace
+
+std::vector<LoadedTarget> loadTargets(const std::vector<std::string> &targets,
+                                      const TargetOptions &options,
+                                      const std::vector<std::string> &overlays) {
+  std::vector<LoadedTarget> results(targets.size());
+  std::vector<LoadedTarget *> jobs;
+  for (std::size_t index = 0; index < targets.size(); ++index) {
+    LoadedTarget &loaded = results[index];
+    loaded.target = targets[index];
+    loaded.overlay = overlays.empty() ? "" : overlays[index];
+    attempt(loaded, [&] {
+      const Kind kind = kindOf(loaded.target);
+      if (kind == Kind::job)
+        jobs.push_back(&loaded);
+      else if (kind == Kind::script)
+        loaded.graph = captureScript(loaded, options);
+      else if (kind == Kind::graph)
+        loaded.graph = parseGraph(readFile(loaded.target));
+      else
+        loaded.graph = loadArchive(loaded.target, options);
+    });
+  }
+  try {
+    if (!jobs.empty())
+      captureJobs(jobs, options);
+  } catch (const InputError &error) {
+    for (LoadedTarget *job : jobs)
+      job->error = error.what();
+  }
+  return results;
+}
+
+} // namespace ddplint

@@ -1,0 +1,173 @@
+#include "cli/verify_command.h"
+
+#include "cli/check_command.h"
+#include "cli/named_fix.h"
+#include "cli/progress.h"
+#include "cli/python_command.h"
+#include "report/build.h"
+#include "report/text.h"
+#include "verify/write.h"
+
+#include <llvm/ADT/STLExtras.h>
+
+#include <iostream>
+
+namespace ddplint {
+namespace {
+
+using namespace verify;
+
+struct PlannedRun {
+  std::size_t target = 0;
+  RunPlan plan;
+  Account account;
+};
+
+/// Under torchrun every rank has its own ddplint, and only the first reports.
+bool isFollower() {
+  const char *rank = std::getenv("RANK");
+  return std::getenv("TORCHELASTIC_RUN_ID") != nullptr && rank != nullptr &&
+         std::string_view(rank) != "0";
+}
+
+std::string describeProgress(const std::vector<const RunPlan *> &plans,
+                             const std::filesystem::path &folder) {
+  std::size_t done = 0;
+  for (std::error_code error;
+       done + 1 < plans.size() && std::filesystem::exists(accountFile(folder, done), error);)
+    ++done;
+  return "[" + std::to_string(done) + "/" + std::to_string(plans.size()) + "] verifying " +
+         plans[done]->target + " under " + name(plans[done]->setting);
+}
+
+class Verifier {
+public:
+  explicit Verifier(const VerifyOptions &options)
+      : options_(options), project_(openProject(options.project)),
+        loaded_(loadConfigured(project_.targets)), verifications_(loaded_.size()) {}
+
+  int run() {
+    for (const ConfiguredTarget &configured : project_.targets)
+      settings_.push_back(configured.options.setting());
+    if (!options_.fix.empty())
+      applyNamedFix(options_.fix, project_.targets, loaded_, settings_,
+                    workspace_.emplace(parser()));
+
+    std::vector<PlannedRun> runs;
+    for (std::size_t target = 0; target < loaded_.size(); ++target)
+      plan(target, runs);
+    launchAll(runs);
+    for (const PlannedRun &run : runs)
+      verifications_[run.target].observations.push_back(observe(run.plan, run.account));
+    if (options_.measure_find_unused)
+      measure();
+
+    // torchrun ends every rank as soon as one exits with a failure, which would lose the report.
+    if (isFollower() && llvm::all_of(reports_, [](const auto &each) { return each.error.empty(); }))
+      return 0;
+    if (options_.output_format == "json")
+      writeJson(std::cout, reports_, verifications_);
+    else
+      writeFull(std::cout, reports_, verifications_, wantsColour());
+    return exitCode();
+  }
+
+private:
+  std::vector<std::string> parser() const {
+    return pythonCommand(project_.targets.front().options.python, "ddplint.syntax");
+  }
+
+  RunPlan basePlan(std::size_t target) const {
+    const LoadedTarget &loaded = loaded_[target];
+    const bool is_archive = loaded.graph && loaded.graph->front_end == Graph::FrontEnd::torchscript;
+    return {.target = loaded.target,
+            .kind = is_archive                   ? "archive"
+                    : isRunTarget(loaded.target) ? "script"
+                                                 : "job",
+            .options = project_.targets[target].options,
+            .overlay = loaded.overlay,
+            .steps = options_.steps};
+  }
+
+  void plan(std::size_t target, std::vector<PlannedRun> &runs) {
+    const LoadedTarget &loaded = loaded_[target];
+    if (!loaded.graph || (loaded.target.ends_with(".json") && !isRunTarget(loaded.target))) {
+      reports_.push_back(
+          {.target = loaded.target,
+           .error = loaded.graph ? "a saved graph cannot be run; name its job" : loaded.error});
+      return;
+    }
+    reports_.push_back(buildReport(loaded.target, *loaded.graph, settings_[target]));
+    verifications_[target].fix = options_.fix;
+    const Analysis analysis = analyse(*loaded.graph);
+    for (const Setting setting : kSettings)
+      if (options_.all_settings || setting == reports_.back().setting ||
+          (options_.measure_find_unused && setting != Setting::static_graph)) {
+        RunPlan &plan = runs.emplace_back(PlannedRun{target, basePlan(target)}).plan;
+        plan.setting = setting;
+        planReplay(analysis, plan);
+      }
+  }
+
+  /// All runs of one interpreter go to one process, which then imports torch once.
+  void launchAll(std::vector<PlannedRun> &runs) const {
+    std::map<std::string, std::vector<PlannedRun *>> batches;
+    for (PlannedRun &run : runs)
+      batches[run.plan.options.python].push_back(&run);
+    for (const auto &[python, batch] : batches) {
+      std::vector<const RunPlan *> plans;
+      for (const PlannedRun *run : batch)
+        plans.push_back(&run->plan);
+      const ScratchFolder folder;
+      const Progress progress([&] { return describeProgress(plans, folder.path()); });
+      std::vector<Account> accounts =
+          launch(plans, options_.launch, pythonCommand(python, "ddplint.verify"), folder.path());
+      for (std::size_t index = 0; index < batch.size(); ++index)
+        batch[index]->account = std::move(accounts[index]);
+    }
+  }
+
+  void measure() {
+    std::vector<PlannedRun> runs;
+    for (std::size_t target = 0; target < loaded_.size(); ++target) {
+      Verification &verification = verifications_[target];
+      if (isRunTarget(loaded_[target].target))
+        verification.cost = {.error = "a script's steps cannot be repeated under both settings"};
+      for (const Observation &seen : verification.observations)
+        if (!seen.isClean() && seen.setting != Setting::static_graph)
+          verification.cost = {.error = std::string("the job does not run under ") +
+                                        name(seen.setting) + ", so there is nothing to compare"};
+      if (!verification.cost && !verification.observations.empty())
+        runs.emplace_back(PlannedRun{target, basePlan(target)}).plan.timed = true;
+    }
+    launchAll(runs);
+    for (const PlannedRun &run : runs)
+      verifications_[run.target].cost = measureCost(run.plan, run.account);
+  }
+
+  int exitCode() const {
+    int code = 0;
+    for (const auto &[report, verification] : llvm::zip(reports_, verifications_)) {
+      if (!report.error.empty())
+        return 2;
+      for (const Observation &seen : verification.observations)
+        if (seen.setting == report.setting && !seen.isClean())
+          code = std::max(code, seen.could_run ? 1 : 2);
+    }
+    return code;
+  }
+
+  const VerifyOptions &options_;
+  Project project_;
+  std::optional<Workspace> workspace_; ///< Holds the files of a fix.
+  std::vector<LoadedTarget> loaded_;
+  std::vector<Setting> settings_;
+  std::vector<TargetReport> reports_;
+  std::vector<Verification> verifications_;
+};
+
+} // namespace
+
+int runVerify(const VerifyOptions &options) { return Verifier(options).run(); }
+
+} // namespace ddplint

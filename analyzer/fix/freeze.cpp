@@ -1,0 +1,98 @@
+// Freezing before the wrap, so that DDP does not wait for a parameter.
+#include "fix/proposal.h"
+
+#include <llvm/ADT/STLExtras.h>
+
+namespace ddplint {
+namespace {
+
+using Applicability = Fix::Applicability;
+
+/// More parts than this are frozen in a loop.
+constexpr std::size_t kMaxStatements = 3;
+
+Lines freezeLines(const std::string &model, const std::vector<Part> &parts, bool by_name,
+                  const std::string &variable) {
+  Lines lines;
+  for (const Part &part : parts)
+    lines.push_back(spell(model, part, by_name));
+  if (lines.size() <= kMaxStatements) {
+    for (std::string &line : lines)
+      line += ".requires_grad_(False)";
+    return lines;
+  }
+  lines = bracketed("for " + variable + " in (", lines, "):");
+  lines.push_back("\t" + variable + ".requires_grad_(False)");
+  return lines;
+}
+
+void addFreezes(Proposal &proposal, const Subject &subject, const Names &names) {
+  const std::vector<Part> modules = cover(names, subject.trainableExcept(names));
+  // A module may also hold a weight that is tied to one in use, which its names do not show.
+  std::vector<Part> parameters;
+  for (const std::string &name : names)
+    parameters.push_back({name});
+  const auto add = [&](const std::vector<Part> &parts, bool by_name) {
+    addBeforeWrap(proposal, subject, names, [&](const std::string &model, const Syntax &place) {
+      return freezeLines(model, parts, by_name, freshName(place, "frozen"));
+    });
+  };
+  add(modules, false);
+  add(parameters, false);
+  add(parameters, true);
+  proposal.fix.snippet = asSnippet(freezeLines("model", modules, false, "frozen"));
+}
+
+/// Whether no step, not even one down a forced branch, gives any of them a gradient.
+bool neverTrain(const Subject &subject, const Names &names) {
+  for (const llvm::BitVector &fired : subject.usage.fired)
+    for (const unsigned id : fired.set_bits())
+      if (names.contains(subject.graph.parameters[id].name))
+        return false;
+  return subject.graph.limits.empty();
+}
+
+} // namespace
+
+Proposal freezeUnused(const Subject &subject, const Finding &finding) {
+  const Names names = parametersOf(finding);
+  // Where a gradient is cut or an output ignored, the likelier mistake is the cut.
+  const bool safe = finding.rule == "unused-parameter" && neverTrain(subject, names);
+  Proposal proposal{
+      {.name = "freeze",
+       .title = "if they are not meant to train, freeze them before wrapping",
+       .applicability = safe ? Applicability::safe : Applicability::unsafe,
+       .effect =
+           "training stays as it is, at no cost; if they were meant to train, this hides that "
+           "they do not",
+       .leaves_untrained = true}};
+  addFreezes(proposal, subject, names);
+  return proposal;
+}
+
+Proposal freezeEarlier(const Subject &subject, const Finding &finding) {
+  const Names names = parametersOf(finding);
+  const bool safe = neverTrain(subject, names);
+  Proposal proposal{
+      {.name = "freeze",
+       .title = "freeze them before wrapping",
+       .applicability = safe ? Applicability::safe : Applicability::unsafe,
+       .effect = safe ? "training stays as it is, at no cost"
+                      : "they no longer train in the steps before the job freezes them",
+       .leaves_untrained = !safe}};
+  const auto freezes = subject.changes(ParameterChange::Kind::freeze, names);
+  const bool by_train_method = llvm::any_of(freezes, [&](const ParameterChange *change) {
+    return change->stack != kNone && llvm::any_of(subject.graph.stacks[change->stack], [&](Id id) {
+             return subject.graph.frames[id].function == "train";
+           });
+  });
+  if (by_train_method)
+    addBeforeWrap(proposal, subject, names, [](const std::string &model, const Syntax &) {
+      return Lines{"# train() freezes parameters, which has to happen before DDP lists them.",
+                   model + ".train()"};
+    });
+  addFreezes(proposal, subject, names);
+  return proposal;
+}
+
+} // namespace ddplint

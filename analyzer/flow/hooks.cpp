@@ -1,0 +1,162 @@
+#include "flow/hooks.h"
+
+#include <llvm/ADT/DenseMap.h>
+#include <llvm/ADT/DenseSet.h>
+#include <llvm/ADT/STLExtras.h>
+
+#include <algorithm>
+#include <limits>
+
+namespace ddplint {
+namespace {
+
+using NodeSet = llvm::DenseSet<Id>;
+constexpr Id kFirst = std::numeric_limits<Id>::max();
+
+/// A set and not a bit vector, since a model can have as many small inner runs as it has layers.
+void extend(const Execution &execution, llvm::ArrayRef<Id> roots, NodeSet &reached) {
+  std::vector<Id> pending(roots.begin(), roots.end());
+  while (!pending.empty()) {
+    const Id node = pending.back();
+    pending.pop_back();
+    if (reached.insert(node).second)
+      llvm::append_range(pending, execution.nodes[node].next);
+  }
+}
+
+std::vector<Id> sunkNodes(const Forward &forward) {
+  std::vector<Id> nodes;
+  for (const Output &output : forward.outputs)
+    if (output.sunk)
+      nodes.push_back(output.node);
+  return nodes;
+}
+
+class Tracer {
+public:
+  Tracer(const Execution &execution, llvm::ArrayRef<const Forward *> sinks)
+      : execution_(execution), sinks_(sinks) {}
+
+  void trace(const Run &run) {
+    NodeSet defined;
+    extend(execution_, run.roots, defined);
+    NodeSet reached = defined;
+    signals.push_back({.kind = Signal::Kind::run_begins});
+    followSinks(run, reached);
+    if (run.kind == Run::Kind::backward)
+      fire(run, reached, defined);
+    signals.push_back({.kind = Signal::Kind::run_ends});
+  }
+
+  std::vector<Signal> signals;
+
+private:
+  /// Something that happens when autograd gets to the node `at`.
+  struct Action {
+    Id at = kNone;
+    Id accumulator = kNone;
+    const Run *inner = nullptr;
+  };
+
+  void followSinks(const Run &run, NodeSet &reached) {
+    // A later forward may have been given an earlier one's output, never the reverse.
+    for (const Forward *forward : llvm::reverse(sinks_)) {
+      const std::vector<Id> outputs = sunkNodes(*forward);
+      // A bare parameter is handed back as it is, so using it does not enter the sink.
+      const auto enters = [&](Id node) {
+        return execution_.nodes[node].parameter == kNone && reached.contains(node);
+      };
+      if (llvm::none_of(outputs, enters))
+        continue;
+      extend(execution_, outputs, reached);
+      if (!run.restricted || leadsToInput(run, outputs))
+        signals.push_back({.kind = Signal::Kind::sink, .wrapper = forward->wrapper});
+    }
+  }
+
+  bool leadsToInput(const Run &run, llvm::ArrayRef<Id> outputs) const {
+    NodeSet behind;
+    for (const Id output : outputs)
+      extend(execution_, execution_.nodes[output].next, behind);
+    return llvm::any_of(run.inputs, [&](Id input) { return behind.contains(input); });
+  }
+
+  /// Segments that only the sink reaches were never run, but DDP would run them on zeros.
+  std::vector<Run> unobservedRuns(const NodeSet &reached, NodeSet &defined) const {
+    std::vector<Run> runs;
+    if (reached.size() == defined.size())
+      return runs;
+    for (const Segment &segment : execution_.segments)
+      if (reached.contains(segment.node) && !defined.contains(segment.node))
+        runs.push_back({.roots = segment.captured, .segment = segment.node});
+    for (const Run &run : runs)
+      extend(execution_, {run.segment}, defined);
+    return runs;
+  }
+
+  void fire(const Run &run, const NodeSet &reached, NodeSet &defined) {
+    const std::vector<Run> unobserved = unobservedRuns(reached, defined);
+    std::vector<Action> actions;
+    for (const auto *runs : {&run.inner, &unobserved})
+      for (const Run &inner : *runs)
+        actions.push_back({.at = inner.segment, .inner = &inner});
+
+    // An accumulator runs as soon as the last node that feeds it has.
+    llvm::DenseMap<Id, Id> last_feeder;
+    for (const Id node : reached) {
+      if (execution_.nodes[node].parameter != kNone)
+        last_feeder.try_emplace(node, kFirst);
+      for (const Id next : execution_.nodes[node].next)
+        if (execution_.nodes[next].parameter != kNone) {
+          Id &feeder = last_feeder.try_emplace(next, kFirst).first->second;
+          feeder = std::min(feeder, node);
+        }
+    }
+    const NodeSet inputs(run.inputs.begin(), run.inputs.end());
+    for (const auto &[accumulator, feeder] : last_feeder)
+      if (!run.restricted || inputs.contains(accumulator))
+        actions.push_back({.at = feeder, .accumulator = accumulator});
+    llvm::stable_sort(actions, [](const Action &a, const Action &b) {
+      return a.at != b.at ? a.at > b.at : a.accumulator < b.accumulator;
+    });
+
+    const llvm::DenseSet<Id> undefined(run.undefined.begin(), run.undefined.end());
+    for (const Action &action : actions) {
+      if (action.inner != nullptr) {
+        trace(*action.inner);
+        continue;
+      }
+      const Id parameter = execution_.nodes[action.accumulator].parameter;
+      signals.push_back(
+          {.parameter = parameter,
+           .defined = defined.contains(action.accumulator) && !undefined.contains(parameter),
+           .sparse = llvm::is_contained(run.sparse, parameter),
+           .segment = run.segment});
+    }
+  }
+
+  const Execution &execution_;
+  llvm::ArrayRef<const Forward *> sinks_;
+};
+
+} // namespace
+
+std::vector<Signal> traceRun(const Execution &execution, const Run &run,
+                             llvm::ArrayRef<const Forward *> sinks) {
+  Tracer tracer(execution, sinks);
+  tracer.trace(run);
+  return std::move(tracer.signals);
+}
+
+llvm::BitVector reachableParameters(const Execution &execution, llvm::ArrayRef<Id> roots,
+                                    std::size_t parameters) {
+  NodeSet nodes;
+  extend(execution, roots, nodes);
+  llvm::BitVector reached(parameters);
+  for (const Id node : nodes)
+    if (execution.nodes[node].parameter != kNone)
+      reached.set(execution.nodes[node].parameter);
+  return reached;
+}
+
+} // namespace ddplint

@@ -1,0 +1,127 @@
+// The fields of each graph type, listed once for reading, writing and checking a graph.
+#pragma once
+
+#include "graph/graph.h"
+
+#include <concepts>
+#include <type_traits>
+
+namespace ddplint {
+
+/// The table that an Id field points into.
+enum class Table : std::uint8_t { none, file, frame, stack, parameter, wrapper, execution, node };
+
+struct Field {
+  const char *name = "";
+  Table table = Table::none;
+  bool optional = false; ///< May be kNone.
+};
+
+template <class T, class U>
+concept Is = std::same_as<std::remove_const_t<T>, U>;
+
+constexpr Field stackField(const char *name) { return {name, Table::stack, true}; }
+
+// clang-format off
+void fields(Is<File> auto &x, auto &&f) { f({"path"}, x.path); f({"library"}, x.library); }
+void fields(Is<Frame> auto &x, auto &&f) {
+  f({"file", Table::file}, x.file); f({"line"}, x.line); f({"column"}, x.column);
+  f({"end_column"}, x.end_column); f({"function"}, x.function); f({"text"}, x.text);
+}
+void fields(Is<Parameter> auto &x, auto &&f) {
+  f({"name"}, x.name); f({"owner"}, x.owner); f({"sparse"}, x.sparse); f({"lazy"}, x.lazy);
+  f(stackField("frozen_at"), x.frozen_at);
+}
+void fields(Is<Attribute> auto &x, auto &&f) {
+  f({"name"}, x.name); f(stackField("defined_at"), x.defined_at);
+  f(stackField("guard"), x.guard); f(stackField("mention"), x.mention);
+}
+void fields(Is<Wrapper> auto &x, auto &&f) {
+  f({"parameters", Table::parameter}, x.parameters); f({"ignored", Table::parameter}, x.ignored);
+  f({"follows_setting"}, x.follows_setting); f({"setting"}, x.setting);
+  f({"broadcast_buffers"}, x.broadcast_buffers); f({"differs_by_rank"}, x.differs_by_rank);
+  f(stackField("stack"), x.stack); f({"built_by"}, x.built_by);
+}
+void fields(Is<Node> auto &x, auto &&f) {
+  f({"next", Table::node}, x.next); f({"parameter", Table::parameter, true}, x.parameter);
+}
+void fields(Is<Output> auto &x, auto &&f) {
+  f({"path"}, x.path); f({"node", Table::node}, x.node); f({"searched"}, x.searched);
+  f({"sunk"}, x.sunk); f({"hidden_by"}, x.hidden_by);
+}
+void fields(Is<Forward> auto &x, auto &&f) {
+  f({"wrapper", Table::wrapper}, x.wrapper); f({"grad_enabled"}, x.grad_enabled);
+  f({"sync"}, x.sync); f({"buffers"}, x.buffers); f({"outputs"}, x.outputs);
+  f(stackField("stack"), x.stack); f(stackField("returned_at"), x.returned_at);
+  f(stackField("unsynced_at"), x.unsynced_at); f(stackField("buffer_set_at"), x.buffer_set_at);
+}
+void fields(Is<Run> auto &x, auto &&f) {
+  f({"kind"}, x.kind); f({"roots", Table::node}, x.roots); f({"restricted"}, x.restricted);
+  f({"inputs", Table::node}, x.inputs); f({"undefined", Table::parameter}, x.undefined);
+  f({"sparse", Table::parameter}, x.sparse); f({"segment", Table::node, true}, x.segment);
+  f({"inner"}, x.inner); f(stackField("stack"), x.stack);
+}
+void fields(Is<Collective> auto &x, auto &&f) {
+  f({"operation"}, x.operation); f({"group"}, x.group); f({"payload"}, x.payload);
+  f(stackField("stack"), x.stack);
+}
+void fields(Is<GradientWrite> auto &x, auto &&f) {
+  f({"value"}, x.value); f({"parameters", Table::parameter}, x.parameters);
+  f(stackField("stack"), x.stack);
+}
+void fields(Is<Update> auto &x, auto &&f) {
+  f({"parameters", Table::parameter}, x.parameters); f(stackField("stack"), x.stack);
+}
+void fields(Is<ParameterChange> auto &x, auto &&f) {
+  f({"kind"}, x.kind); f({"parameters", Table::parameter}, x.parameters);
+  f(stackField("stack"), x.stack);
+}
+void fields(Is<JoinEdge> auto &x, auto &&f) { f({"enter"}, x.enter); f(stackField("stack"), x.stack); }
+void fields(Is<Cut> auto &x, auto &&f) {
+  f({"reason"}, x.reason); f({"operation"}, x.operation); f({"nodes", Table::node}, x.nodes);
+  f(stackField("stack"), x.stack); f(stackField("context"), x.context);
+}
+void fields(Is<Segment> auto &x, auto &&f) {
+  f({"node", Table::node}, x.node); f({"captured", Table::node}, x.captured);
+  f(stackField("stack"), x.stack);
+}
+void fields(Is<Read> auto &x, auto &&f) {
+  f({"parameter", Table::parameter}, x.parameter); f(stackField("stack"), x.stack);
+  f({"in_forward"}, x.in_forward);
+}
+void fields(Is<Execution> auto &x, auto &&f) {
+  f({"nodes"}, x.nodes); f({"events"}, x.events); f({"cuts"}, x.cuts);
+  f({"segments"}, x.segments); f({"reads"}, x.reads); f({"explicit_updates"}, x.explicit_updates);
+}
+void fields(Is<Choice> auto &x, auto &&f) {
+  f({"source"}, x.source); f(stackField("site"), x.site); f({"outcome"}, x.outcome);
+  f({"by_rank"}, x.by_rank); f({"by_step"}, x.by_step); f({"evidence"}, x.evidence);
+  f({"probability"}, x.probability); f({"low_quantile"}, x.low_quantile);
+  f({"high_quantile"}, x.high_quantile); f({"first_only"}, x.first_only);
+}
+void fields(Is<Branch> auto &x, auto &&f) {
+  f(stackField("site"), x.site); f({"taken"}, x.taken); f({"not_taken"}, x.not_taken);
+  f({"last_line"}, x.last_line);
+}
+void fields(Is<Step> auto &x, auto &&f) {
+  f({"before"}, x.before); f({"after"}, x.after); f({"execution", Table::execution}, x.execution);
+  f({"number"}, x.number); f({"choices"}, x.choices); f({"branches"}, x.branches);
+  f({"epoch"}, x.epoch); f({"closing"}, x.closing); f({"seed"}, x.seed);
+  f({"skipped"}, x.skipped);
+}
+void fields(Is<ShortEpoch> auto &x, auto &&f) {
+  f({"file"}, x.file); f({"line"}, x.line); f({"dataset"}, x.dataset);
+  f({"real_length"}, x.real_length); f({"batches_per_step"}, x.batches_per_step);
+  f({"odd_batches"}, x.odd_batches);
+}
+void fields(Is<Remark> auto &x, auto &&f) { f({"message"}, x.message); f(stackField("stack"), x.stack); }
+void fields(Is<Graph> auto &x, auto &&f) {
+  f({"front_end"}, x.front_end); f({"torch_version"}, x.torch_version); f({"files"}, x.files);
+  f({"frames"}, x.frames); f({"stacks", Table::frame}, x.stacks); f({"parameters"}, x.parameters);
+  f({"attributes"}, x.attributes); f({"wrappers"}, x.wrappers); f({"executions"}, x.executions);
+  f({"steps"}, x.steps); f({"starts"}, x.starts); f({"limits"}, x.limits); f({"caveats"}, x.caveats);
+  f({"short_epochs"}, x.short_epochs);
+}
+// clang-format on
+
+} // namespace ddplint

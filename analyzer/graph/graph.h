@@ -1,0 +1,283 @@
+// What a front end knows about a job. It holds facts only: nothing here says whether DDP fails.
+// docs/graph-format.md describes the file form, whose fields have the same names.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace ddplint {
+
+/// A position in one of the graph's tables.
+using Id = std::int32_t;
+inline constexpr Id kNone = -1;
+inline constexpr int kRanks = 2;
+
+struct File {
+  std::string path;
+  bool library = false; ///< Installed, so not the user's to edit.
+};
+
+/// Lines and columns count from 1; column 0 means unknown, and `end_column` is one past the end.
+struct Frame {
+  Id file = kNone;
+  int line = 0;
+  int column = 0;
+  int end_column = 0;
+  std::string function;
+  std::string text; ///< The source line, since an archive outlives its sources.
+};
+
+/// Frames, innermost first. torch's own are left out.
+using Stack = std::vector<Id>;
+
+/// One accumulator node. A cast or a replacement makes a new one under the same name.
+struct Parameter {
+  enum class Owner : std::uint8_t {
+    model,           ///< `named_parameters()` lists it.
+    plain_container, ///< The model holds it in an ordinary list or dict.
+    outside,         ///< Not part of the model, like the weights of a loss.
+  };
+  std::string name;
+  Owner owner = Owner::model;
+  bool sparse = false;  ///< DDP expects a sparse gradient.
+  bool lazy = false;    ///< Not yet initialized at the wrap.
+  Id frozen_at = kNone; ///< The stack that froze it before the wrap.
+};
+
+/// A submodule or parameter as its owner names it, such as `encoder.head` or `encoder.token`.
+struct Attribute {
+  std::string name;
+  Id defined_at = kNone;
+  Id guard = kNone;   ///< The stack of the branch that kept every use from running.
+  Id mention = kNone; ///< The stack of the use behind that branch.
+};
+
+enum class Setting : std::uint8_t { plain, find_unused_parameters, static_graph };
+inline constexpr std::array kSettings{Setting::plain, Setting::find_unused_parameters,
+                                      Setting::static_graph};
+
+/// One DistributedDataParallel object.
+struct Wrapper {
+  std::vector<Id> parameters;  ///< In DDP's order: the position is the index that its errors print.
+  std::vector<Id> ignored;     ///< Trainable, but on the ignore list.
+  bool follows_setting = true; ///< False when the job built it and so chose `setting` itself.
+  Setting setting = Setting::plain;
+  bool broadcast_buffers = true;
+  bool differs_by_rank = false; ///< The ranks pass it parameters of different number or shape.
+  Id stack = kNone;
+  std::vector<std::string> built_by; ///< The packages that led to its constructor, innermost first.
+};
+
+/// An autograd node: either an operation or a parameter's accumulator.
+/// Among nodes that are ready, autograd runs the one with the highest id first.
+struct Node {
+  std::vector<Id> next; ///< The nodes that it passes gradient to.
+  Id parameter = kNone;
+};
+
+/// A tensor that requires grad, in what a forward returned.
+struct Output {
+  std::string path;      ///< From the return value, such as `[1].logits`.
+  Id node = kNone;       ///< Reached only through this output, unless it is a bare parameter.
+  bool searched = true;  ///< In containers that the unused-parameter search opens.
+  bool sunk = true;      ///< In containers that DDP's sink opens.
+  std::string hidden_by; ///< The type of the first container that one of the two cannot open.
+};
+
+struct Forward {
+  Id wrapper = 0;
+  bool grad_enabled = true;
+  bool sync = true;    ///< False under `no_sync`.
+  std::string buffers; ///< The sizes by dtype that a broadcast would send; empty without buffers.
+  std::vector<Output> outputs;
+  Id stack = kNone;
+  Id returned_at = kNone;
+  Id unsynced_at = kNone;   ///< The stack that turned `sync` off.
+  Id buffer_set_at = kNone; ///< The stack that last assigned a buffer during training.
+};
+
+/// One run of the autograd engine.
+struct Run {
+  enum class Kind : std::uint8_t { backward, grad };
+  Kind kind = Kind::backward;
+  std::vector<Id> roots;
+  bool restricted = false;   ///< It was given `inputs=`.
+  std::vector<Id> inputs;    ///< Nodes.
+  std::vector<Id> undefined; ///< Parameters whose hook fired without a gradient.
+  std::vector<Id> sparse;    ///< Parameters whose gradient was sparse.
+  Id segment = kNone;        ///< For an inner run, the node that started it.
+  std::vector<Run> inner;
+  Id stack = kNone;
+};
+
+struct Collective {
+  std::string operation;
+  std::string group;
+  std::string payload; ///< The dtypes and sizes that the ranks must agree on.
+  Id stack = kNone;
+};
+
+/// The job itself writes `.grad`.
+struct GradientWrite {
+  enum class Value : std::uint8_t { none, agreed, local };
+  Value value = Value::none;
+  std::vector<Id> parameters;
+  Id stack = kNone;
+};
+
+/// An optimizer consumes these parameters' gradients.
+struct Update {
+  std::vector<Id> parameters;
+  Id stack = kNone;
+};
+
+struct ParameterChange {
+  enum class Kind : std::uint8_t { freeze, thaw, cast, replace, create };
+  Kind kind = Kind::freeze;
+  std::vector<Id> parameters; ///< For a cast or a replacement, the old and the new ones.
+  Id stack = kNone;
+};
+
+/// A `Join` context opens or closes.
+struct JoinEdge {
+  bool enter = true;
+  Id stack = kNone;
+};
+
+using Event =
+    std::variant<Forward, Run, Collective, GradientWrite, Update, ParameterChange, JoinEdge>;
+
+/// A place where a value that carries gradient is used and its result carries none.
+struct Cut {
+  enum class Reason : std::uint8_t {
+    operation, ///< `detach`, `argmax`, a comparison, `type_as`...
+    no_grad,
+    checkpoint, ///< A reentrant segment none of whose inputs requires grad.
+    function,   ///< A custom Function.
+  };
+  Reason reason = Reason::operation;
+  std::string operation;
+  std::vector<Id> nodes; ///< Of the values that lose their gradient here.
+  Id stack = kNone;
+  Id context = kNone; ///< For `no_grad`, the stack that turned gradients off.
+};
+
+/// A custom Function that uses values which are not its arguments, as a reentrant checkpoint does.
+struct Segment {
+  Id node = kNone;
+  std::vector<Id> captured; ///< Nodes; they stand in for an inner run that was never observed.
+  Id stack = kNone;
+};
+
+/// The first use of a parameter's value.
+struct Read {
+  Id parameter = kNone;
+  Id stack = kNone;
+  bool in_forward = true; ///< Inside a call of a wrapper.
+};
+
+/// What one rank does in one step. Every `.grad` is None when it starts.
+struct Execution {
+  std::vector<Node> nodes;
+  std::vector<Event> events;
+  std::vector<Cut> cuts;
+  std::vector<Segment> segments;
+  std::vector<Read> reads;
+  /// Only an Update consumes a gradient. Otherwise the end of the step does too.
+  bool explicit_updates = false;
+};
+
+/// One thing that could have gone another way.
+struct Choice {
+  enum class Source : std::uint8_t { configuration, rank, step, chance, data, exchange };
+  /// Ordered from strong to weak.
+  enum class Evidence : std::uint8_t { proven, observed, steered, invented, forced };
+  Source source = Source::chance;
+  Id site = kNone; ///< A stack.
+  std::string outcome;
+  bool by_rank = true; ///< If false, two ranks that both make this choice make it alike.
+  bool by_step = true;
+  Evidence evidence = Evidence::observed;
+  double probability = -1; ///< Of this outcome at one draw; negative when unknown.
+  /// To repeat the outcome, confine the draw to this part of its distribution.
+  double low_quantile = 0;
+  double high_quantile = 1;
+  bool first_only = false; ///< Only the draw's first element is confined.
+};
+
+/// How often an `if` or a loop test went each way in a step.
+struct Branch {
+  Id site = kNone; ///< A stack.
+  int taken = 0;
+  int not_taken = 0;
+  int last_line = 0; ///< Of the function that holds it; 0 when unknown.
+};
+
+/// One way to get from a state to the next. A state is a number: what a step leaves to later ones.
+struct Step {
+  Id before = 0;
+  Id after = 0;
+  Id execution = kNone;
+  std::int64_t number = 0; ///< Counting from 1; 0 when it can be any step.
+  std::vector<Choice> choices;
+  std::vector<Branch> branches; ///< Only those that do not always go one way.
+  /// Counting from 0. Set where epochs were shortened, and so `number` was.
+  std::int64_t epoch = -1;
+  bool closing = false; ///< What a script does after its last update.
+  /// Of the global generators as the step began. A script's is added to their state, unless 0.
+  std::int64_t seed = kNone;
+  std::int64_t skipped = 0; ///< By how many steps, or shortened epochs, the counters jumped first.
+};
+
+/// How a script's DataLoader was cut short in the steps that have an `epoch`.
+struct ShortEpoch {
+  std::string file; ///< With `line` and the class of the `dataset`, this names the loader.
+  int line = 0;
+  std::string dataset;
+  std::int64_t real_length = kNone;
+  int batches_per_step = 1;
+  std::vector<int> odd_batches; ///< The position of the first batch of each further kind.
+};
+
+/// A remark of the front end. In `limits` it means that the front end gave up.
+struct Remark {
+  std::string message;
+  Id stack = kNone;
+};
+
+struct Graph {
+  enum class FrontEnd : std::uint8_t { eager, torchscript, script };
+  FrontEnd front_end = FrontEnd::eager;
+  std::string torch_version;
+
+  std::vector<File> files;
+  std::vector<Frame> frames;
+  std::vector<Stack> stacks;
+
+  std::vector<Parameter> parameters;
+  std::vector<Attribute> attributes;
+  std::vector<Wrapper> wrappers; ///< The first one wraps the job's model.
+
+  std::vector<Execution> executions;
+  std::vector<Step> steps;
+  /// The ranks' first states, for each configuration that the job can be launched in.
+  std::vector<std::array<Id, kRanks>> starts;
+
+  std::vector<ShortEpoch> short_epochs;
+
+  std::vector<Remark> limits;
+  std::vector<Remark> caveats;
+};
+
+/// The spelling in reports and files: `default`, `find_unused_parameters` or `static_graph`.
+const char *name(Setting setting);
+const char *name(Choice::Source source);
+const char *name(Choice::Evidence evidence);
+
+/// The innermost frame of a stack, or null for kNone and for an empty stack.
+const Frame *siteOf(const Graph &graph, Id stack);
+
+} // namespace ddplint

@@ -1,0 +1,65 @@
+#include "graph/validate.h"
+
+#include "graph/fields.h"
+#include "support/error.h"
+
+#include <llvm/ADT/STLExtras.h>
+
+namespace ddplint {
+namespace {
+
+class IdChecker {
+public:
+  explicit IdChecker(const Graph &graph) : graph_(graph) {}
+
+  template <class T> void operator()(Field field, const T &value) {
+    if constexpr (std::is_same_v<T, Id>) {
+      check(field, value);
+    } else if constexpr (std::is_same_v<T, Event>) {
+      std::visit([&](const auto &event) { fields(event, *this); }, value);
+    } else if constexpr (std::is_same_v<T, std::string> || !std::is_class_v<T>) {
+    } else if constexpr (requires { value.begin(); }) {
+      for (const auto &item : value)
+        (*this)(field, item);
+    } else {
+      if constexpr (std::is_same_v<T, Execution>)
+        nodes_ = value.nodes.size();
+      fields(value, *this);
+    }
+  }
+
+private:
+  void check(Field field, Id id) const {
+    const std::array sizes{std::size_t{0},           graph_.files.size(),
+                           graph_.frames.size(),     graph_.stacks.size(),
+                           graph_.parameters.size(), graph_.wrappers.size(),
+                           graph_.executions.size(), nodes_};
+    if (field.table == Table::none || (field.optional && id == kNone))
+      return;
+    if (id < 0 || static_cast<std::size_t>(id) >= sizes.at(static_cast<std::size_t>(field.table)))
+      throw InputError("the graph is damaged: `" + std::string(field.name) + "` refers to entry " +
+                       std::to_string(id) + ", which does not exist");
+  }
+
+  const Graph &graph_;
+  std::size_t nodes_ = 0;
+};
+
+} // namespace
+
+void validate(const Graph &graph) {
+  IdChecker checker(graph);
+  fields(graph, checker);
+  if (graph.wrappers.empty())
+    throw InputError("the graph is damaged: it has no wrapper");
+  // A front end that gave up at once has no step to show.
+  if (graph.starts.empty() && graph.limits.empty())
+    throw InputError("the graph is damaged: it has no start");
+  for (const auto &start : graph.starts)
+    for (const Id state : start)
+      if (graph.limits.empty() &&
+          llvm::none_of(graph.steps, [&](const Step &step) { return step.before == state; }))
+        throw InputError("the graph is damaged: no step leaves its start");
+}
+
+} // namespace ddplint

@@ -1,0 +1,59 @@
+#include "reducer/analysis.h"
+
+#include "reducer/search.h"
+
+#include <llvm/ADT/STLExtras.h>
+
+namespace ddplint {
+namespace {
+
+Id inventedSite(const Graph &graph, const Failure &failure) {
+  for (const auto &steps : llvm::reverse(failure.witness))
+    for (const Id step : steps)
+      for (const Choice &choice : graph.steps[step].choices)
+        if (choice.evidence == Choice::Evidence::invented)
+          return choice.site;
+  return kNone;
+}
+
+Verdict judge(const Graph &graph, const Usage &usage, Setting setting) {
+  Verdict verdict{.limits = graph.limits};
+  for (const Trust trust : {Trust::real, Trust::invented, Trust::forced}) {
+    if (trust != Trust::real && !llvm::is_contained(usage.trust, trust))
+      continue;
+    SearchResult found = searchFailures(graph, usage, setting, trust);
+    if (found.gave_up)
+      verdict.limits.push_back({"the two ranks can be in too many states to search them all"});
+    if (found.failures.empty())
+      continue;
+    if (trust == Trust::real) {
+      verdict.result = found.avoidable ? Result::may_fail : Result::fails;
+      verdict.failures = std::move(found.failures);
+      return verdict;
+    }
+    if (trust == Trust::invented)
+      verdict.limits.push_back({"it fails if this test goes both ways, and that depends on the "
+                                "weights' values; --weights real computes them",
+                                inventedSite(graph, found.failures.front())});
+    verdict.doubtful = std::move(found.failures);
+    break;
+  }
+  verdict.result = verdict.limits.empty() ? Result::ok : Result::unknown;
+  return verdict;
+}
+
+} // namespace
+
+const char *name(Result result) {
+  static constexpr std::array kNames{"ok", "may_fail", "fails", "unknown"};
+  return kNames.at(static_cast<std::size_t>(result));
+}
+
+Analysis analyse(const Graph &graph) {
+  Analysis analysis{graph, measureUsage(graph)};
+  for (const Setting setting : kSettings)
+    analysis.verdicts.at(static_cast<std::size_t>(setting)) = judge(graph, analysis.usage, setting);
+  return analysis;
+}
+
+} // namespace ddplint

@@ -1,0 +1,82 @@
+// The ways in which DDP fails, with what the rules need to explain each.
+#pragma once
+
+#include "graph/graph.h"
+
+#include <optional>
+#include <tuple>
+
+namespace ddplint {
+
+/// A parameter's part in a failure.
+struct Culprit {
+  enum class Why : std::uint8_t {
+    absent,       ///< Its hook fired fewer times than DDP waits for.
+    surplus,      ///< Its hook fired more often than static_graph recorded.
+    written_off,  ///< The unused-parameter search marked it ready, and then it fired.
+    repeated,     ///< It fired in two autograd runs of one reduction.
+    cleared,      ///< It was used, but has no `.grad` when DDP reads it.
+    wrong_layout, ///< Sparse where DDP expects dense, or the reverse.
+    lazy,
+    // The rest say why a gradient stays local.
+    unregistered,
+    bypassed,        ///< No forward of its wrapper led to this backward.
+    no_sync,         ///< The last forward was not synchronized.
+    after_reduction, ///< The reduction was already over.
+    still_recording, ///< static_graph's first step never ended.
+    assigned,
+    recorded_unused, ///< static_graph saw no gradient for it on any rank in the first step.
+  };
+  Id parameter = kNone;
+  Why why = Why::absent;
+  Id event = kNone;         ///< The run or write at fault.
+  Id forward = kNone;       ///< The wrapper's last forward before it, in the same step.
+  Id segment = kNone;       ///< The node whose inner run fired the hook.
+  Id earlier_event = kNone; ///< `event` and `segment` of its hook before this one.
+  Id earlier_segment = kNone;
+};
+
+/// One collective in a rank's sequence, the job's own or DDP's.
+struct Exchange {
+  enum class Kind : std::uint8_t { job, gradients, buffers, buckets, join_begins, join_ends };
+  Kind kind = Kind::job;
+  std::string operation;
+  std::string group;
+  std::string payload;
+  Id event = kNone;
+  Id stack = kNone;
+
+  auto key() const { return std::tie(kind, operation, group, payload); }
+};
+
+struct Failure {
+  enum class Kind : std::uint8_t {
+    unfinished_reduction,
+    marked_twice,
+    graph_changed,
+    undefined_gradient,
+    gradient_layout,
+    internal_assert,
+    refused,
+    hang,
+    collective_mismatch,
+    silent_divergence,
+  };
+  Kind kind = Kind::refused;
+  Id wrapper = 0;
+  std::vector<Culprit> culprits;
+  Id event = kNone;   ///< Where it is raised, if that is inside the step.
+  Id forward = kNone; ///< The wrapper's last forward before that.
+
+  int rank = 0;
+  /// Each rank's steps, from the start to the one that fails.
+  std::vector<std::array<Id, kRanks>> witness;
+  /// For a hang or a mismatch, what each rank waits in; empty for one that has moved on.
+  std::array<std::optional<Exchange>, kRanks> waiting;
+
+  Id step() const { return witness.empty() ? kNone : witness.back()[rank]; }
+};
+
+const char *name(Failure::Kind kind);
+
+} // namespace ddplint

@@ -1,0 +1,141 @@
+#include "reducer/rank.h"
+
+#include <llvm/ADT/STLExtras.h>
+
+namespace ddplint {
+namespace {
+
+using Layout = GradientState::Layout;
+
+Setting settingOf(const Wrapper &wrapper, Setting judged) {
+  return wrapper.follows_setting ? judged : wrapper.setting;
+}
+
+class Rank {
+public:
+  Rank(const Graph &graph, Setting setting, RankState &state, const Execution &execution)
+      : step_{.graph = graph,
+              .execution = execution,
+              .gradients = std::vector<GradientState>(graph.parameters.size()),
+              .used = llvm::BitVector(graph.parameters.size())} {
+    for (std::size_t id = 0; id < graph.wrappers.size(); ++id)
+      reducers_.emplace_back(step_, id, settingOf(graph.wrappers[id], setting), state[id]);
+  }
+
+  void play(StepResult &result) {
+    for (const Event &event : step_.execution.events) {
+      std::visit([&](const auto &each) { handle(each); }, event);
+      if (step_.error)
+        break;
+      ++step_.event;
+    }
+    for (Reducer &reducer : reducers_)
+      reducer.endStep();
+    // Nothing says that a tensor outside the model is trained, unless an optimizer has it.
+    for (std::size_t parameter = 0; parameter < step_.gradients.size(); ++parameter)
+      if (!step_.execution.explicit_updates &&
+          step_.graph.parameters[parameter].owner != Parameter::Owner::outside)
+        consume(parameter);
+    result.exchanges = std::move(step_.exchanges);
+    result.error = std::move(step_.error);
+    result.unaveraged = std::move(unaveraged_);
+    result.unaveraged_if_unused = std::move(step_.unaveraged_if_unused);
+    result.used = std::move(step_.used);
+  }
+
+private:
+  void consume(Id parameter) {
+    if (const auto local = std::exchange(step_.gradients[parameter].local, std::nullopt))
+      unaveraged_.push_back(*local);
+  }
+
+  void handle(const Forward &forward) {
+    if (reducers_[forward.wrapper].forward(forward))
+      sinks_.push_back(&forward);
+  }
+
+  void handle(const Run &run) {
+    for (const Signal &signal : traceRun(step_.execution, run, sinks_)) {
+      if (signal.kind == Signal::Kind::hook)
+        hook(signal);
+      else if (signal.kind == Signal::Kind::sink)
+        reducers_[signal.wrapper].sink();
+      else
+        for (Reducer &reducer : reducers_)
+          signal.kind == Signal::Kind::run_begins ? reducer.beginRun() : reducer.endRun();
+    }
+  }
+
+  void hook(const Signal &signal) {
+    GradientState &gradient = step_.gradients[signal.parameter];
+    if (signal.defined) {
+      gradient.layout = std::max(gradient.layout, signal.sparse ? Layout::sparse : Layout::dense);
+      if (!gradient.local)
+        gradient.local = Culprit{signal.parameter, Culprit::Why::unregistered, step_.event};
+    }
+    // Where two wrappers hold a parameter, one's average must not be undone by the other's hook.
+    for (Reducer &reducer : reducers_)
+      reducer.blame(signal);
+    for (Reducer &reducer : reducers_)
+      reducer.hook(signal);
+    gradient.last_event = step_.event;
+    gradient.last_segment = signal.segment;
+  }
+
+  void handle(const Collective &collective) {
+    step_.exchanges.push_back({Exchange::Kind::job, collective.operation, collective.group,
+                               collective.payload, step_.event, collective.stack});
+  }
+
+  void handle(const GradientWrite &write) {
+    for (const Id parameter : write.parameters) {
+      GradientState &gradient = step_.gradients[parameter];
+      gradient.local.reset();
+      if (write.value == GradientWrite::Value::local)
+        gradient.local = Culprit{parameter, Culprit::Why::assigned, step_.event};
+      if (write.value == GradientWrite::Value::none)
+        gradient.layout = Layout::none;
+      else if (gradient.layout == Layout::none)
+        gradient.layout = Layout::dense;
+    }
+  }
+
+  void handle(const Update &update) {
+    for (const Id parameter : update.parameters)
+      consume(parameter);
+  }
+
+  /// Its effect is in the graph already: the parameter has another accumulator, or no edge.
+  void handle(const ParameterChange &) {}
+
+  void handle(const JoinEdge &edge) {
+    step_.exchanges.push_back(
+        {.kind = edge.enter ? Exchange::Kind::join_begins : Exchange::Kind::join_ends,
+         .operation = "Join",
+         .event = step_.event,
+         .stack = edge.stack});
+  }
+
+  RankStep step_;
+  std::vector<Reducer> reducers_;
+  std::vector<const Forward *> sinks_;
+  std::vector<Culprit> unaveraged_;
+};
+
+} // namespace
+
+RankState initialRankState(const Graph &graph, Setting setting) {
+  RankState state;
+  for (const Wrapper &wrapper : graph.wrappers)
+    state.push_back(Reducer::initialState(wrapper, settingOf(wrapper, setting)));
+  return state;
+}
+
+StepResult runStep(const Graph &graph, Setting setting, RankState state,
+                   const Execution &execution) {
+  StepResult result{.after = std::move(state)};
+  Rank(graph, setting, result.after, execution).play(result);
+  return result;
+}
+
+} // namespace ddplint

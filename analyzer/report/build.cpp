@@ -1,0 +1,102 @@
+#include "report/build.h"
+
+#include "report/findings.h"
+
+#include <llvm/ADT/STLExtras.h>
+
+namespace ddplint {
+namespace {
+
+std::vector<Note> notesOf(const Graph &graph, const std::vector<Remark> &remarks) {
+  std::vector<Note> notes;
+  notes.reserve(remarks.size());
+  for (const Remark &remark : remarks)
+    notes.push_back({placeOf(graph, remark.stack), remark.message});
+  return notes;
+}
+
+std::int64_t numberOf(const Graph &graph, const Failure &failure, std::size_t position) {
+  const std::int64_t number = graph.steps[failure.witness[position][0]].number;
+  return number > 0 ? number : static_cast<std::int64_t>(position) + 1;
+}
+
+/// The step in which the user sees the failure.
+std::int64_t stepOf(const Graph &graph, const Failure &failure) {
+  if (failure.witness.empty())
+    return 0;
+  const auto events = graph.executions[graph.steps[failure.step()].execution].events.size();
+  const bool at_next_forward = static_cast<std::size_t>(failure.event) == events;
+  return numberOf(graph, failure, failure.witness.size() - 1) + (at_next_forward ? 1 : 0);
+}
+
+std::vector<WitnessStep> witnessOf(const Graph &graph, const Failure &failure) {
+  std::vector<WitnessStep> witness;
+  for (std::size_t position = 0; position < failure.witness.size(); ++position)
+    for (int rank = 0; rank < kRanks; ++rank) {
+      WitnessStep step{numberOf(graph, failure, position), rank};
+      for (const Choice &choice : graph.steps[failure.witness[position][rank]].choices)
+        if (choice.source != Choice::Source::exchange)
+          step.choices.push_back(
+              {placeOf(graph, choice.site), choice.source, choice.evidence, choice.outcome});
+      if (!step.choices.empty())
+        witness.push_back(std::move(step));
+    }
+  return witness;
+}
+
+ReportedVerdict reportVerdict(const Analysis &analysis, Setting setting) {
+  const Verdict &verdict = analysis.verdict(setting);
+  ReportedVerdict reported{.setting = setting,
+                           .result = verdict.result,
+                           .untrained = untrainedParameters(analysis, setting).size(),
+                           .limits = notesOf(analysis.graph, verdict.limits)};
+  for (const Failure &failure : verdict.failures)
+    if (!llvm::is_contained(reported.failures, failure.kind))
+      reported.failures.push_back(failure.kind);
+  if (!verdict.failures.empty()) {
+    reported.step = stepOf(analysis.graph, verdict.failures.front());
+    if (const Id step = verdict.failures.front().step(); step != kNone)
+      reported.epoch = analysis.graph.steps[step].epoch;
+    reported.witness = witnessOf(analysis.graph, verdict.failures.front());
+  }
+  return reported;
+}
+
+} // namespace
+
+TargetReport buildReport(std::string target, const Graph &graph, Setting setting) {
+  const Analysis analysis = analyse(graph);
+  const bool is_script = graph.front_end == Graph::FrontEnd::script;
+  TargetReport report{.target = std::move(target),
+                      .setting = is_script ? graph.wrappers.front().setting : setting,
+                      .findings = collectFindings(analysis),
+                      .caveats = notesOf(graph, graph.caveats),
+                      .every_path = graph.front_end == Graph::FrontEnd::torchscript,
+                      .steps_run = graph.steps.size(),
+                      .executions = graph.executions.size()};
+  for (const Setting each : kSettings)
+    report.verdicts.push_back(reportVerdict(analysis, each));
+  for (const Step &step : graph.steps)
+    report.last_step = std::max(report.last_step, step.number);
+
+  const Verdict &plain = analysis.verdict(Setting::plain);
+  const bool never_ran =
+      !plain.failures.empty() && plain.failures[0].kind == Failure::Kind::refused;
+  for (const Id id : graph.wrappers.front().parameters) {
+    Gradient gradient = analysis.usage.gradient[id];
+    // "Always" and "never" are claims about the steps that were not explored, too.
+    if (never_ran || (!graph.limits.empty() && gradient != Gradient::sometimes))
+      gradient = Gradient::unknown;
+    report.parameters.push_back(
+        {graph.parameters[id].name, static_cast<Id>(report.parameters.size()), gradient});
+  }
+
+  const auto rank = [&](const Finding &finding) {
+    return std::pair(!report.appliesToJob(finding), finding.severity);
+  };
+  llvm::stable_sort(report.findings,
+                    [&](const auto &a, const auto &b) { return rank(a) < rank(b); });
+  return report;
+}
+
+} // namespace ddplint

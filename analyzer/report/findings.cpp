@@ -1,0 +1,201 @@
+#include "report/findings.h"
+
+#include "rules/evidence.h"
+
+#include <llvm/ADT/STLExtras.h>
+
+#include <set>
+
+namespace ddplint {
+namespace {
+
+constexpr std::size_t kMaxNotes = 4;
+constexpr const char *kUnexplained = "unexplained-failure";
+
+std::string inflect(std::string_view pattern, const std::vector<ReportedParameter> &parameters) {
+  const bool one = parameters.size() == 1;
+  std::string text;
+  for (std::size_t at = 0; at < pattern.size(); ++at) {
+    const std::size_t bar = pattern.find('|', at);
+    const std::size_t end = pattern.find(']', at);
+    if (pattern.substr(at, 2) == "{}") {
+      text +=
+          one ? "`" + parameters[0].name + "`" : std::to_string(parameters.size()) + " parameters";
+      ++at;
+    } else if (pattern[at] == '[' && bar < end && end != std::string_view::npos) {
+      text += one ? pattern.substr(at + 1, bar - at - 1) : pattern.substr(bar + 1, end - bar - 1);
+      at = end;
+    } else {
+      text += pattern[at];
+    }
+  }
+  return text;
+}
+
+class Collector {
+public:
+  explicit Collector(const Analysis &analysis) : evidence_(analysis), graph_(analysis.graph) {}
+
+  void add(const Symptom &symptom, Finding::Severity severity, bool doubtful = false) {
+    for (const Rule &rule : allRules())
+      if (const auto diagnosis = rule.diagnose(evidence_, symptom))
+        return merge(rule.name, *diagnosis, symptom, severity, doubtful);
+    merge(kUnexplained,
+          {.message = std::string("DDP fails with ") + name(symptom.failure->kind) +
+                      ", for a reason that no rule recognises",
+           .place = {symptom.failure->witness.empty() ? kNone : evidence_.backwardStack(symptom),
+                     ""}},
+          symptom, severity, doubtful);
+  }
+
+  std::vector<Finding> finish() {
+    std::vector<Id> indices(graph_.parameters.size(), kNone);
+    for (const Wrapper &wrapper : llvm::reverse(graph_.wrappers))
+      for (std::size_t index = 0; index < wrapper.parameters.size(); ++index)
+        indices[wrapper.parameters[index]] = static_cast<Id>(index);
+    std::vector<Finding> findings;
+    for (auto &[finding, parameters, doubtful] : drafts_) {
+      std::set<std::string> named; // A parameter and its replacement share a name.
+      for (const Id id : parameters)
+        if (graph_.parameters[id].owner == Parameter::Owner::outside ||
+            named.insert(graph_.parameters[id].name).second)
+          finding.parameters.push_back(
+              {graph_.parameters[id].name, indices[id], evidence_.analysis.usage.gradient[id]});
+      finding.message = (doubtful ? "if one rank ever takes the other branch, " : "") +
+                        inflect(finding.message, finding.parameters);
+      findings.push_back(std::move(finding));
+    }
+    return findings;
+  }
+
+private:
+  struct Draft {
+    Finding finding;
+    std::set<Id> parameters;
+    bool doubtful = false;
+  };
+
+  void merge(const char *rule, const Diagnosis &diagnosis, const Symptom &symptom,
+             Finding::Severity severity, bool doubtful) {
+    const Place place = placeOf(graph_, diagnosis.place.stack, diagnosis.place.pick);
+    const Place key = siteOf(graph_, diagnosis.merge_at) != nullptr
+                          ? placeOf(graph_, diagnosis.merge_at, Pointer::Pick::user)
+                          : place;
+    const auto [entry, added] = positions_.try_emplace(
+        {rule, severity, diagnosis.message, key.file, key.line}, drafts_.size());
+    if (added)
+      drafts_.push_back({.finding = {.rule = rule,
+                                     .severity = severity,
+                                     .message = diagnosis.message,
+                                     .location = {place, diagnosis.place.text},
+                                     .help = diagnosis.help},
+                         .doubtful = doubtful});
+    Draft &draft = drafts_[entry->second];
+    if (!llvm::is_contained(draft.finding.settings, symptom.setting))
+      draft.finding.settings.push_back(symptom.setting);
+    if (symptom.culprit)
+      draft.parameters.insert(symptom.parameter());
+
+    if (place.library)
+      if (const Place own = placeOf(graph_, diagnosis.place.stack, Pointer::Pick::user);
+          !own.library)
+        note(draft.finding, {own, "your code gets there from here"});
+    note(draft.finding, {place, diagnosis.place.text});
+    for (const Pointer &pointer : diagnosis.notes)
+      // A note that merely points is worth nothing without its line.
+      if (siteOf(graph_, pointer.stack) != nullptr ||
+          !llvm::StringRef(pointer.text).contains(" here"))
+        note(draft.finding, {placeOf(graph_, pointer.stack, pointer.pick), pointer.text}, added);
+  }
+
+  /// The first diagnosis says all that it has to say. Later ones only add lines not yet shown.
+  static void note(Finding &finding, const Note &note, bool first = false) {
+    const auto repeats = [&](const Note &shown) {
+      const bool points = llvm::StringRef(note.message).contains(" here");
+      return shown.place.sameLine(note.place) &&
+             (!first || points || shown.message == note.message);
+    };
+    if (finding.notes.size() < kMaxNotes && (first || !note.place.file.empty()) &&
+        !repeats(finding.location) && llvm::none_of(finding.notes, repeats))
+      finding.notes.push_back(note);
+  }
+
+  Evidence evidence_;
+  const Graph &graph_;
+  std::vector<Draft> drafts_;
+  std::map<std::tuple<std::string, Finding::Severity, std::string, std::string, int>, std::size_t>
+      positions_;
+};
+
+void addFailures(Collector &collector, Setting setting, const std::vector<Failure> &failures,
+                 bool doubtful) {
+  const auto severity = doubtful ? Finding::Severity::warning : Finding::Severity::error;
+  for (const Failure &failure : failures) {
+    if (failure.culprits.empty())
+      collector.add({.setting = setting, .failure = &failure}, severity, doubtful);
+    for (const Culprit &culprit : failure.culprits)
+      collector.add({.setting = setting, .failure = &failure, .culprit = culprit}, severity,
+                    doubtful);
+  }
+}
+
+void addWarnings(Collector &collector, const Analysis &analysis, Setting setting) {
+  const auto warn = [&](Symptom::Kind kind, std::optional<Culprit> culprit) {
+    collector.add({kind, setting, nullptr, culprit}, Finding::Severity::warning);
+  };
+  for (const Id parameter : untrainedParameters(analysis, setting))
+    warn(Symptom::Kind::untrained, Culprit{parameter});
+  if (analysis.verdict(setting).result != Result::ok)
+    return;
+  const Verdict &plain = analysis.verdict(Setting::plain);
+  if (setting == Setting::find_unused_parameters && plain.result == Result::ok &&
+      plain.doubtful.empty())
+    warn(Symptom::Kind::needless_flag, std::nullopt);
+  const Graph &graph = analysis.graph;
+  for (std::size_t id = 0; id < graph.parameters.size(); ++id)
+    if (graph.parameters[id].owner == Parameter::Owner::outside &&
+        analysis.usage.gradient[id] != Gradient::never)
+      warn(Symptom::Kind::unwrapped, Culprit{static_cast<Id>(id)});
+}
+
+} // namespace
+
+Place placeOf(const Graph &graph, Id stack, Pointer::Pick pick) {
+  const Frame *frame = siteOf(graph, stack);
+  if (frame == nullptr)
+    return {};
+  if (pick != Pointer::Pick::innermost)
+    for (const Id id : graph.stacks[stack])
+      if (!graph.files[graph.frames[id].file].library) {
+        frame = &graph.frames[id];
+        if (pick == Pointer::Pick::user)
+          break;
+      }
+  const File &file = graph.files[frame->file];
+  return {file.path, frame->line, frame->column, frame->end_column, frame->text, file.library};
+}
+
+std::vector<Id> untrainedParameters(const Analysis &analysis, Setting setting) {
+  std::vector<Id> untrained;
+  if (analysis.verdict(setting).result != Result::ok)
+    return untrained;
+  const Evidence evidence(analysis);
+  for (const Id parameter : analysis.graph.wrappers.front().parameters)
+    // Whoever froze it did not want it to train.
+    if (analysis.usage.gradient[parameter] == Gradient::never &&
+        evidence.change(parameter, {ParameterChange::Kind::freeze}) == nullptr)
+      untrained.push_back(parameter);
+  return untrained;
+}
+
+std::vector<Finding> collectFindings(const Analysis &analysis) {
+  Collector collector(analysis);
+  for (const Setting setting : kSettings) {
+    addFailures(collector, setting, analysis.verdict(setting).failures, false);
+    addFailures(collector, setting, analysis.verdict(setting).doubtful, true);
+    addWarnings(collector, analysis, setting);
+  }
+  return collector.finish();
+}
+
+} // namespace ddplint

@@ -1,0 +1,16 @@
+// Shows every symptom to the rules, and merges their diagnoses into one finding for each cause.
+#pragma once
+
+#include "report/report.h"
+#include "rules/rule.h"
+
+namespace ddplint {
+
+std::vector<Finding> collectFindings(const Analysis &analysis);
+
+/// The parameters that never train under `setting`, although the job runs.
+std::vector<Id> untrainedParameters(const Analysis &analysis, Setting setting);
+
+Place placeOf(const Graph &graph, Id stack, Pointer::Pick pick = Pointer::Pick::innermost);
+
+} // namespace ddplint

@@ -1,0 +1,73 @@
+// What the ranks reported of one run, before any conclusion is drawn.
+#pragma once
+
+#include "report/report.h"
+
+namespace ddplint::verify {
+
+using Names = std::vector<std::string>;
+/// The innermost line outside torch and, if that is a library's, the user's line that led there.
+using Places = std::vector<Place>;
+
+/// A collective that some other member has not joined.
+struct OpenCollective {
+  std::string operation;
+  std::string payload;
+  std::string purpose; ///< "job", or DDP's "gradients", "buffers", "buckets" or "constructor".
+  std::int64_t step = 0;
+  Places places;
+  bool at_forward = false; ///< The step returned its loss, so `places` are those of the forward.
+};
+
+struct Raised {
+  std::string message;
+  /// "ddp", "backward" or "job"; "usage" for a target that cannot be run, "audit" for our own.
+  std::string origin;
+  Places places;
+};
+
+struct Death {
+  int signal = 0;
+  int status = 0;
+  std::string output;
+};
+
+struct RankAccount {
+  std::int64_t step = 0; ///< The last that it began, as the job counts them.
+  std::int64_t steps_run = 0;
+  bool ended_step = false;
+  bool finished = false;
+  Names unused; ///< In the last step that it ended.
+  int missed_steers = 0;
+  std::optional<OpenCollective> collective;
+  std::optional<Raised> raised;
+  std::optional<Death> died;
+  Places stack;
+};
+
+struct StepAudit {
+  std::int64_t step = 0;
+  bool losses_differ = false;
+  Names differs;
+  Names unused_somewhere;
+  Names unused_everywhere;
+};
+
+struct Account {
+  enum class End : std::uint8_t { finished, stopped, mismatch, abandoned, deadlock, idle, timeout };
+  End end = End::finished;
+  std::string backend;
+  std::string gpu; ///< The name of rank 0's.
+  bool shares_gpu = false;
+  std::vector<RankAccount> ranks;
+  /// The ranks when one first ended a step while another waited for it; empty if none did.
+  std::vector<RankAccount> parting;
+  std::vector<StepAudit> audits;
+  /// Of a timed run: each step's seconds, with the same seed at the same position.
+  std::vector<double> seconds_default;
+  std::vector<double> seconds_find_unused;
+};
+
+Account parseAccount(std::string_view json);
+
+} // namespace ddplint::verify

@@ -1,0 +1,91 @@
+#include "verify/launch.h"
+
+#include "support/error.h"
+#include "support/files.h"
+#include "support/process.h"
+
+#include <llvm/ADT/StringRef.h>
+#include <nlohmann/json.hpp>
+
+namespace ddplint::verify {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::json;
+
+Json stepJson(const ReplayedStep &step) {
+  Json ranks = Json::array();
+  for (const ReplayedStep::Part &part : step.ranks) {
+    Json steers = Json::array();
+    for (const auto &[file, site, low, high, first_only] : part.steers)
+      steers.push_back({{"site", {file, site.line, site.column, site.end_column, site.function}},
+                        {"low", low},
+                        {"high", high},
+                        {"first_only", first_only}});
+    ranks.push_back({{"seed", part.seed}, {"steers", steers}});
+  }
+  return {{"number", step.number}, {"skipped", step.skipped}, {"ranks", ranks}};
+}
+
+Json runJson(const RunPlan &run) {
+  Json witness = Json::array();
+  for (const ReplayedStep &step : run.witness)
+    witness.push_back(stepJson(step));
+  Json short_epochs = Json::array();
+  for (const auto &[file, line, dataset, length, batches_per_step, odd_batches] : run.short_epochs)
+    short_epochs.push_back({{"loader", {file, line, dataset}},
+                            {"real_length", length == kNone ? Json() : Json(length)},
+                            {"batches_per_step", batches_per_step},
+                            {"odd_batches", odd_batches}});
+  return {{"target", run.target},
+          {"short_epochs", short_epochs},
+          {"kind", run.kind},
+          {"setting", name(run.setting)},
+          {"steps", run.steps},
+          {"witness", witness},
+          {"timed", run.timed},
+          {"overlay", run.overlay},
+          {"loss", run.options.loss},
+          {"inputs", run.options.inputs},
+          {"timeout", run.options.timeout}};
+}
+
+/// Where CMake installs the runtime, and where it builds it.
+std::vector<std::string> libraryFolders() {
+  std::error_code error;
+  const fs::path programs = fs::read_symlink("/proc/self/exe", error).parent_path();
+  return {programs.parent_path() / "lib/ddplint", programs};
+}
+
+} // namespace
+
+fs::path accountFile(const fs::path &folder, std::size_t run) {
+  return folder / (std::to_string(run) + ".json");
+}
+
+std::vector<Account> launch(const std::vector<const RunPlan *> &runs, const LaunchOptions &options,
+                            std::vector<std::string> python, const fs::path &folder) {
+  Json plan{{"backend", options.backend},
+            {"ranks", options.ranks},
+            {"stall_timeout", options.stall_timeout},
+            {"library_folders", libraryFolders()}};
+  for (const RunPlan *run : runs)
+    plan["runs"].push_back(runJson(*run));
+  writeFile(folder / "plan.json", plan.dump(-1, ' ', false, Json::error_handler_t::replace));
+
+  python.push_back(folder);
+  const ProcessResult result = runProcess(python);
+  if (fs::exists(folder / "error"))
+    throw InputError(
+        llvm::StringRef(readFile(folder / "error") + "\n" + result.output).trim().str());
+  if (result.status != 0)
+    throw InputError(python.front() +
+                     " could not run the ranks: " + llvm::StringRef(result.output).trim().str());
+  std::vector<Account> accounts;
+  accounts.reserve(runs.size());
+  for (std::size_t index = 0; index < runs.size(); ++index)
+    accounts.push_back(parseAccount(readFile(accountFile(folder, index))));
+  return accounts;
+}
+
+} // namespace ddplint::verify

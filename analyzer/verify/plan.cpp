@@ -1,0 +1,78 @@
+#include "verify/plan.h"
+
+#include <llvm/ADT/STLExtras.h>
+
+namespace ddplint::verify {
+namespace {
+
+double widthOf(const Choice &choice) { return choice.high_quantile - choice.low_quantile; }
+bool isSteered(const Choice &choice) { return widthOf(choice) < 1; }
+
+std::vector<Steer> eagerSteers(const Graph &graph, const Step &step) {
+  std::vector<Steer> steers;
+  for (const Choice &choice : step.choices)
+    if (const Frame *site = siteOf(graph, choice.site); site != nullptr && isSteered(choice))
+      steers.push_back({graph.files[site->file].path, *site, choice.low_quantile,
+                        choice.high_quantile, choice.first_only});
+  return steers;
+}
+
+/// An archive's draws cannot be told apart as it runs, so all get the rarest outcome's range, less
+/// what the other outcomes rule out.
+std::vector<Steer> archiveSteers(const Step &step) {
+  std::vector<Choice> choices = step.choices;
+  llvm::stable_sort(choices, [](const auto &a, const auto &b) { return widthOf(a) < widthOf(b); });
+  if (choices.empty() || !isSteered(choices.front()))
+    return {};
+  Steer steer;
+  for (const Choice &choice : choices)
+    if (choice.low_quantile < steer.high && steer.low < choice.high_quantile) {
+      steer.low = std::max(steer.low, choice.low_quantile);
+      steer.high = std::min(steer.high, choice.high_quantile);
+    }
+  return {steer};
+}
+
+/// Real weights, or a GPU's generator, can give other numbers than capture saw with the same seed.
+bool repeatsExactly(const Step &step) {
+  const auto has = [&](Choice::Source source) {
+    return llvm::any_of(step.choices, [&](const Choice &each) { return each.source == source; });
+  };
+  return !has(Choice::Source::data) &&
+         (!has(Choice::Source::chance) || llvm::any_of(step.choices, isSteered));
+}
+
+} // namespace
+
+void planReplay(const Analysis &analysis, RunPlan &run) {
+  const Graph &graph = analysis.graph;
+  const Verdict &verdict = analysis.verdict(run.setting);
+  run.predicted = verdict.result;
+  if (verdict.failures.empty())
+    return;
+  const Failure &failure = verdict.failures.front();
+  const bool is_job = graph.front_end == Graph::FrontEnd::eager;
+  const bool is_archive = graph.front_end == Graph::FrontEnd::torchscript;
+  bool repeats = true;
+  for (const auto &pair : failure.witness) {
+    ReplayedStep &replayed = run.witness.emplace_back();
+    for (int rank = 0; rank < kRanks; ++rank) {
+      const Step &step = graph.steps[pair[rank]];
+      replayed.number = std::max<std::int64_t>(step.number, std::ssize(run.witness));
+      replayed.skipped = step.skipped;
+      replayed.ranks[rank] = {step.seed,
+                              is_archive ? archiveSteers(step) : eagerSteers(graph, step)};
+      repeats &= is_archive ? step.choices.empty() : repeatsExactly(step);
+      if (step.epoch >= 0)
+        run.short_epochs = graph.short_epochs;
+    }
+    // One captured process can stand for both ranks, and equal batches would hide a divergence.
+    if (is_job && failure.kind == Failure::Kind::silent_divergence &&
+        replayed.ranks[0].seed == replayed.ranks[1].seed)
+      replayed.ranks[1 - failure.rank].seed = kNone;
+  }
+  run.expected = failure.kind;
+  run.is_certain = repeats || (!is_archive && verdict.result == Result::fails);
+}
+
+} // namespace ddplint::verify

@@ -1,0 +1,48 @@
+// What to run, and what to expect of it. python/ddplint/verify/plan.py reads the same names.
+#pragma once
+
+#include "config/target_options.h"
+#include "reducer/analysis.h"
+
+namespace ddplint::verify {
+
+/// Confines the draws of one site. Without a file, it confines every draw.
+struct Steer {
+  std::string file;
+  Frame site;
+  double low = 0;
+  double high = 1;
+  bool first_only = false;
+};
+
+struct ReplayedStep {
+  struct Part {
+    std::int64_t seed = kNone;
+    std::vector<Steer> steers;
+  };
+  std::int64_t number = 0;
+  std::int64_t skipped = 0;
+  std::array<Part, kRanks> ranks;
+};
+
+struct RunPlan {
+  std::string target;
+  std::string kind; ///< "job", "archive" or "script".
+  TargetOptions options;
+  std::string overlay;
+  Setting setting = Setting::plain;
+  int steps = 0;
+  bool timed = false;
+  std::vector<ReplayedStep> witness;
+  std::vector<ShortEpoch> short_epochs;
+
+  Result predicted = Result::unknown;
+  std::optional<Failure::Kind> expected; ///< The failure that the witness leads to.
+  /// Nothing on the way to it is left to data or luck, so a clean run refutes the prediction.
+  bool is_certain = false;
+};
+
+/// Fills in the prediction and the witness for `run.setting`.
+void planReplay(const Analysis &analysis, RunPlan &run);
+
+} // namespace ddplint::verify

@@ -1,0 +1,12 @@
+# The rules' pages go into the binary, so that `ddplint rule` needs no files.
+file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/rules/pages/*.md)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${pages})
+set(entries "")
+foreach(page ${pages})
+  get_filename_component(rule ${page} NAME_WE)
+  file(READ ${page} text)
+  string(APPEND entries "{\"${rule}\", R\"page(${text})page\"},\n")
+endforeach()
+file(WRITE ${PROJECT_BINARY_DIR}/generated/rule_pages.new "${entries}")
+configure_file(${PROJECT_BINARY_DIR}/generated/rule_pages.new generated/rule_pages.inc COPYONLY)
+target_include_directories(ddplint PRIVATE ${PROJECT_BINARY_DIR}/generated)

@@ -1,0 +1,53 @@
+"""Started by the `ddplint` binary: python -m ddplint.capture FOLDER TARGET..."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+import warnings
+from pathlib import Path
+
+OLDEST_TORCH = (2, 6)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("targets", nargs="+")
+    parser.add_argument("--weights", choices=("auto", "hollow", "real"), default="auto")
+    parser.add_argument("--loss", action="append", default=[])
+    parser.add_argument("--overlay", action="append", default=[], help="one for each target, or none")
+    parser.add_argument("--timeout", type=float, default=600)
+    parser.add_argument("--record-reads", action="store_true")
+    args = parser.parse_args()
+
+    # CUDA and thread pools do not survive a fork, and compiled code would hide its calls.
+    os.environ.update(CUDA_VISIBLE_DEVICES="", OMP_NUM_THREADS="1", TORCHDYNAMO_DISABLE="1")
+    warnings.simplefilter("ignore")
+    if sys.path[0] == os.getcwd():  # The user's own `random.py` must not stand in for the library's.
+        del sys.path[0]
+    if args.record_reads:
+        from ddplint.capture.dependencies import dependencies
+
+        dependencies.watch(args.targets, args.folder)
+    try:
+        import torch
+    except ImportError as error:
+        sys.exit(f"{sys.executable} cannot import torch ({error}); --python names another interpreter")
+    if tuple(int(part) for part in torch.__version__.split(".")[:2]) < OLDEST_TORCH:
+        sys.exit(
+            f"torch {torch.__version__} is too old; ddplint needs {'.'.join(map(str, OLDEST_TORCH))} or later"
+        )
+
+    from ddplint.capture.launcher import capture_all
+    from ddplint.capture.protocol import Job
+
+    pairs = zip(args.targets, args.overlay or [""] * len(args.targets), strict=True)
+    jobs = [Job(target, args.weights, tuple(args.loss), overlay) for target, overlay in pairs]
+    capture_all(jobs, args.folder, args.timeout)
+    os._exit(0)  # Tearing torch down takes longer than many captures.
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,261 @@
+"""Runs operators without memory for large tensors.
+
+A hollow tensor is an ordinary CPU tensor over an untouched anonymous mapping, so autograd and user
+code treat it like any other. Small results of hollow inputs are invented, because models branch on
+them. Everything else is computed for real.
+"""
+
+from __future__ import annotations
+
+import math
+import mmap
+from typing import Any, NamedTuple
+
+import torch
+
+from ddplint.capture import taint
+from ddplint.capture.operators import Operator
+from ddplint.capture.torch_private import tree_map, unobserved
+
+LIMIT = 1 << 16
+"""Floating tensors with more elements are hollow. At 2^20, mid-sized gradients alone take gigabytes."""
+TRANSIENT_LIMIT = 1 << 22
+"""The most elements to compute for real in passing, where only the values can give a result."""
+INTEGER_LIMIT = 1 << 26
+"""Masks and indices are real up to this size, since control flow depends on them."""
+_MAP_NORESERVE = 0x4000
+_PROBABILITIES = {"_softmax", "_safe_softmax", "sigmoid"}
+_NONNEGATIVE = _PROBABILITIES | {
+    "abs", "exp", "relu", "sqrt", "rsqrt", "softplus", "var", "std", "norm", "linalg_vector_norm",
+    "_foreach_norm", "binary_cross_entropy", "binary_cross_entropy_with_logits", "rand", "rand_like",
+}  # fmt: skip
+_KEEPS_SIGN = {"mean", "sum", "max", "min", "amax", "amin", "clone", "_to_copy", "add", "mul", "div", "cat"}
+_TEMPLATES = ("_like", "new_")
+
+
+class TooLarge(Exception):
+    """An operator needs the values of a tensor that is too large to have any."""
+
+
+class _Layout(NamedTuple):
+    shape: tuple[int, ...]
+    stride: tuple[int, ...]
+    dtype: torch.dtype
+
+    @property
+    def is_floating(self) -> bool:
+        return self.dtype.is_floating_point or self.dtype.is_complex
+
+
+def is_hollow(tensor: torch.Tensor) -> bool:
+    return getattr(taint.storage_of(tensor), "hollow", False)
+
+
+def mark_hollow(tensor: torch.Tensor) -> None:
+    taint.storage_of(tensor).hollow = True
+    taint.add(tensor, taint.INVENTED)
+
+
+class Hollow:
+    def __init__(self, enabled: bool) -> None:
+        self.enabled = enabled
+        self.elements = 0
+        self.generator = torch.Generator().manual_seed(0)
+        self._layouts: dict[Any, Any] = {}
+
+    def run(
+        self, func: Any, op: Operator, args: Any, kwargs: Any, inputs: list[torch.Tensor], hollow: bool
+    ) -> Any:
+        if not self.enabled or any(t.layout is not torch.strided or t.is_meta for t in inputs):
+            return func(*args, **kwargs)
+        if op.written:
+            return self._write(op, args, kwargs) if hollow else func(*args, **kwargs)
+        if "sparse" in op.name or getattr(kwargs.get("device"), "type", "cpu") != "cpu":
+            return func(*args, **kwargs)
+        if not hollow and _size_bound(op, args, kwargs, inputs) <= TRANSIENT_LIMIT:
+            result = func(*args, **kwargs)
+            return tuple(map(self._shed, result)) if isinstance(result, tuple) else self._shed(result)
+        layouts = self._result_layouts(func, op, args, kwargs)
+        if layouts is None:
+            return self._on_invented_inputs(func, args, kwargs, inputs)
+        flat = _flatten(layouts)
+        template = any(part in op.name for part in _TEMPLATES)
+        if (template or not hollow) and not any(map(_is_large, flat)):
+            return func(*args, **kwargs)
+        if hollow and not template and (selected := self._select(func, op, args, kwargs, inputs, flat)):
+            return selected[0]
+        nonnegative = _is_nonnegative(op, args, inputs)
+        return _rebuild(layouts, lambda layout: self._make(layout, op.name, nonnegative))
+
+    def filled(self, like: torch.Tensor, value: float) -> torch.Tensor:
+        with unobserved():
+            if self.enabled and _is_large(_layout_of(like)):
+                return self._allocate(_layout_of(like))
+            return torch.full_like(like, value)
+
+    def _write(self, op: Operator, args: Any, kwargs: Any) -> Any:
+        bound = op.bind(args, kwargs)
+        targets = [bound[name] for name in op.written]
+        if op.name == "copy_" and not is_hollow(targets[0]):
+            targets[0].copy_(self._invent(_layout_of(targets[0]), op.name, nonnegative=False))
+        return None if not op.returns else targets[0] if op.returns == 1 else tuple(targets)
+
+    def _select(
+        self, func: Any, op: Operator, args: Any, kwargs: Any, inputs: list[torch.Tensor], flat: list[_Layout]
+    ) -> tuple[Any] | None:
+        """Indices and masks must be ones that the operator could give, or experts would all look idle."""
+        if all(layout.is_floating for layout in flat) or not any(t.is_floating_point() for t in inputs):
+            return None
+        if "backward" in op.name or "attention" in op.name or "pool" in op.name:
+            return None
+        if sum(t.numel() for t in inputs) <= TRANSIENT_LIMIT:
+            return (self._on_invented_inputs(func, args, kwargs, inputs),)
+        if op.is_pointwise and len(flat) == 1 and not _is_large(flat[0]):
+            ordinary = tree_map(lambda a: a.new_full((), 0.5) if isinstance(a, torch.Tensor) else a, args)
+            return (self._empty(flat[0]).fill_(func(*ordinary, **kwargs)),)
+        return None
+
+    def _on_invented_inputs(self, func: Any, args: Any, kwargs: Any, inputs: list[torch.Tensor]) -> Any:
+        stand_ins = {}
+        for tensor in inputs:
+            if is_hollow(tensor) and tensor.numel() > INTEGER_LIMIT:
+                raise TooLarge(f"{func} needs the values of a tensor of shape {list(tensor.shape)}")
+            if is_hollow(tensor):
+                nonnegative = getattr(taint.storage_of(tensor), "nonnegative", False)
+                stand_ins[id(tensor)] = self._invent(
+                    _layout_of(tensor.new_empty(tensor.shape)), "", nonnegative
+                )
+        args, kwargs = tree_map(lambda a: stand_ins.get(id(a), a), (args, kwargs))
+        return tree_map(self._shed, func(*args, **kwargs))
+
+    def _shed(self, value: Any) -> Any:
+        if isinstance(value, torch.Tensor) and value.numel() > LIMIT and value.layout is torch.strided:
+            return self._allocate(_layout_of(value)) if _is_large(_layout_of(value)) else value
+        return value
+
+    def _result_layouts(self, func: Any, op: Operator, args: Any, kwargs: Any) -> Any:
+        if op.name == "index" and any(t.dtype is torch.bool for t in taint.tensors_in(args[1])):
+            args = (args[0], [part for index in args[1] for part in _as_positions(index)])
+        key = (func, _signature(args), _signature(tuple(kwargs.items())))
+        if key not in self._layouts:
+            try:
+                self._layouts[key] = _infer(func, op, args, kwargs)
+            except Exception:  # No meta kernel, or bad arguments; the real kernel tells which.
+                self._layouts[key] = None
+        return self._layouts[key]
+
+    def _make(self, layout: _Layout, name: str, nonnegative: bool) -> torch.Tensor:
+        tensor = self._allocate(layout) if _is_large(layout) else self._invent(layout, name, nonnegative)
+        taint.storage_of(tensor).nonnegative = nonnegative
+        return tensor
+
+    @staticmethod
+    def _empty(layout: _Layout) -> torch.Tensor:
+        return torch.empty_strided(layout.shape, layout.stride, dtype=layout.dtype)
+
+    def _allocate(self, layout: _Layout) -> torch.Tensor:
+        count = 1 + sum((size - 1) * step for size, step in zip(layout.shape, layout.stride, strict=True))
+        memory = mmap.mmap(-1, count * layout.dtype.itemsize, mmap.MAP_PRIVATE | _MAP_NORESERVE)
+        storage = torch.frombuffer(memory, dtype=torch.uint8).untyped_storage()
+        tensor = torch.empty(0, dtype=layout.dtype).set_(storage, 0, layout.shape, layout.stride)
+        mark_hollow(tensor)
+        self.elements += count
+        return tensor
+
+    def _invent(self, layout: _Layout, name: str, nonnegative: bool) -> torch.Tensor:
+        if not layout.is_floating:
+            return self._empty(layout).zero_() if math.prod(layout.shape) <= LIMIT else self._allocate(layout)
+        values = torch.randn(layout.shape, generator=self.generator, dtype=torch.float32) / 2
+        if name in _PROBABILITIES:
+            values = values.sigmoid()
+        elif nonnegative or name == "_log_softmax":
+            values = values.exp() if nonnegative else -values.exp()
+        tensor = self._empty(layout)
+        return tensor.copy_(values) if 0 not in layout.stride else values.to(layout.dtype)
+
+
+def _layout_of(tensor: torch.Tensor) -> _Layout:
+    return _Layout(tuple(tensor.shape), tensor.stride(), tensor.dtype)
+
+
+def _is_large(layout: _Layout) -> bool:
+    return math.prod(layout.shape) > (LIMIT if layout.is_floating else INTEGER_LIMIT)
+
+
+def _is_nonnegative(op: Operator, args: Any, inputs: list[torch.Tensor]) -> bool:
+    if op.name in _NONNEGATIVE or ("loss" in op.name and "backward" not in op.name):
+        return True
+    if op.name == "pow":
+        return isinstance(args[1], (int, float)) and args[1] % 2 == 0
+    return (
+        op.name in _KEEPS_SIGN
+        and all(getattr(taint.storage_of(t), "nonnegative", False) for t in inputs)
+        and all(a >= 0 for a in args if isinstance(a, float))
+    )
+
+
+def _size_bound(op: Operator, args: Any, kwargs: Any, inputs: list[torch.Tensor]) -> int:
+    """A cheap bound on the result's size, which spares small models the slow meta kernels."""
+    bound = math.prod(sorted(max(t.numel(), 1) for t in inputs)[-2:])
+    if op.is_pointwise and len({t.shape for t in inputs}) == 1:
+        bound = inputs[0].numel()
+    if op.sizes:
+        bound_arguments = op.bind(args, kwargs)
+        for size in (bound_arguments.get(name) for name in op.sizes):
+            for factor in size if isinstance(size, (list, tuple)) else [size] * 2:
+                bound *= max(factor, 1) if isinstance(factor, int) else 1
+    return bound
+
+
+def _as_positions(index: torch.Tensor | None) -> tuple[Any, ...]:
+    return index.nonzero(as_tuple=True) if index is not None and index.dtype is torch.bool else (index,)
+
+
+def _signature(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return value.shape, value.stride(), value.dtype
+    if isinstance(value, (list, tuple)):
+        return tuple(map(_signature, value))
+    return None if isinstance(value, torch.Generator) else (type(value), value)
+
+
+def _infer(func: Any, op: Operator, args: Any, kwargs: Any) -> Any:
+    """The layouts of an operator's results, from its meta kernel."""
+    # This kernel's meta version accepts only bfloat16, though the real one takes any float.
+    narrowed = args[0].dtype if op.name == "_grouped_mm" else None
+
+    def to_meta(value: Any) -> Any:
+        if not isinstance(value, torch.Tensor):
+            return value
+        dtype = torch.bfloat16 if value.dtype is narrowed else value.dtype
+        return torch.empty_strided(value.shape, value.stride(), dtype=dtype, device="meta")
+
+    def to_layout(value: Any) -> Any:
+        if isinstance(value, (list, tuple)):
+            return type(value)(map(to_layout, value))
+        if value is None or isinstance(value, torch.Tensor):
+            return None if value is None else _layout_of(value.to(narrowed or value.dtype))
+        raise TypeError("the result is not made of tensors")
+
+    args, kwargs = tree_map(to_meta, (args, kwargs))
+    if "device" in op.arguments:
+        kwargs = {**kwargs, "device": torch.device("meta"), "pin_memory": None}
+    if "generator" in kwargs:
+        kwargs = {**kwargs, "generator": None}
+    layouts = to_layout(func(*args, **kwargs))
+    if "output_mask" in op.arguments:  # Meta kernels also return the gradients that nobody asked for.
+        wanted = op.bind(args, kwargs)["output_mask"]
+        layouts = tuple(x if i >= len(wanted) or wanted[i] else None for i, x in enumerate(layouts))
+    return layouts
+
+
+def _flatten(layouts: Any) -> list[_Layout]:
+    if isinstance(layouts, _Layout):
+        return [layouts]
+    return [] if layouts is None else [layout for part in layouts for layout in _flatten(part)]
+
+
+def _rebuild(layouts: Any, make: Any) -> Any:
+    if isinstance(layouts, _Layout):
+        return make(layouts)
+    return None if layouts is None else type(layouts)(_rebuild(part, make) for part in layouts)

@@ -1,0 +1,74 @@
+"""Forks that never outlive their parent."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+from typing import NoReturn
+
+_PR_SET_PDEATHSIG = 1
+_libc = ctypes.CDLL(None)
+_fork, _exit = os.fork, os._exit  # A job may patch anything.
+
+
+def end_with_parent(number: int = signal.SIGKILL) -> None:
+    """Have this signal sent when the parent ends; 0 for none."""
+    _libc.prctl(_PR_SET_PDEATHSIG, number)
+
+
+def split() -> int:
+    """As `os.fork`."""
+    parent, child = os.getpid(), _fork()
+    if not child:
+        end_with_parent()
+        if os.getppid() != parent:
+            _exit(1)
+    return child
+
+
+def end_after(work: Callable[[], object]) -> NoReturn:
+    status = 1
+    try:
+        work()
+        status = 0
+    except BaseException:
+        traceback.print_exc(file=sys.__stderr__)
+    finally:
+        _exit(status)
+
+
+def fork(work: Callable[[], object]) -> int:
+    """Run `work` in a child that ends with it, and return the child's id."""
+    return split() or end_after(work)
+
+
+def flush_output() -> None:
+    for stream in (sys.__stdout__, sys.__stderr__):
+        with contextlib.suppress(Exception):
+            assert stream
+            stream.flush()
+
+
+def file_positions() -> dict[int, int]:
+    """A fork shares these with its parent, so its reads would skip the parent's data."""
+    positions = {}
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        with contextlib.suppress(OSError):
+            positions[descriptor] = os.lseek(descriptor, 0, os.SEEK_CUR)
+    return positions
+
+
+def restore_file_positions(positions: dict[int, int]) -> None:
+    for descriptor, position in positions.items():
+        with contextlib.suppress(OSError):
+            os.lseek(descriptor, position, os.SEEK_SET)
+
+
+def describe_end(status: int) -> str:
+    code = os.waitstatus_to_exitcode(status)
+    return f"was killed by {signal.Signals(-code).name}" if code < 0 else f"ended with status {code}"

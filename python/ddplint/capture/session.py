@@ -1,0 +1,84 @@
+"""One rank of a job function."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from ddplint.capture import job as job_loader
+from ddplint.capture import torch_private
+from ddplint.capture.collectives import Exchange
+from ddplint.capture.counters import Counters
+from ddplint.capture.hollow import mark_hollow
+from ddplint.capture.observers import Observers, in_eval_mode
+from ddplint.capture.protocol import Job, JobError, NeedsSecondRank, Plan, Record
+from ddplint.capture.python_draws import PythonDraws
+from ddplint.capture.rank_identity import become_rank
+
+
+class Session(Observers):
+    def __init__(
+        self,
+        job: Job,
+        rank: int,
+        draws: PythonDraws,
+        exchange: Exchange,
+        on_rank_dependence: Callable[[NeedsSecondRank], None],
+    ) -> None:
+        super().__init__(job.weights != "real", draws, exchange, on_rank_dependence)
+        self.rank = draws.rank = rank
+        self.steps_done = 0
+        become_rank(rank, self.variation)
+        torch_private.wrap_optimizer_steps(self.gradients.update)
+        with self.values, self.calls:
+            self.seed(0)
+            model, self.step = job_loader.load(job, lambda: self.seed(0))
+            self.wrapper = self.wrappers.wrap_model(model)
+        self.model = self.wrapper.module
+        if job.weights == "hollow":
+            for parameter in self.model.parameters():
+                if not nn.parameter.is_lazy(parameter):
+                    mark_hollow(parameter)
+        self.counters = Counters([self.model, self.step], self.variation)
+        self._state = self._fingerprint()
+
+    def run_step(self, plan: Plan) -> Record:
+        record = Record(skipped=plan.skipped_steps)
+        self.steps_done += plan.skipped_steps
+        record.seed = zlib.crc32(f"{self.rank}/{self.steps_done}/{plan.sample}".encode())
+        self.seed(record.seed)
+        self.counters.begin_step(plan.skipped_steps)
+        self.gradients.begin_step()
+        self.begin_record(plan)
+        try:
+            if not self.is_refused():
+                with self.values, self.calls, self.tracer.tracing():
+                    backward(self.step(self.wrapper))
+        except (Exception, SystemExit) as error:
+            record.error = job_loader.explain(error)
+        self.steps_done += 1
+        self.end_record(record)
+        record.milestones = self.counters.end_step()
+        record.has_schedule = self.counters.has_schedule
+        record.state = self._fingerprint()
+        record.changed_state = record.state != self._state or self.variation.has_own_generator
+        self._state = record.state
+        record.in_eval_mode = in_eval_mode(self.model)
+        return record
+
+    def _fingerprint(self) -> int:
+        return self.fingerprint((self.counters.scalars(), self.wrapper.sync))
+
+
+def backward(loss: Any) -> None:
+    if isinstance(loss, torch.Tensor):
+        loss.backward()
+    elif loss is not None:
+        raise JobError(
+            f"`step` returned {type(loss).__name__}; it must return the loss tensor, "
+            "or run backward itself and return None"
+        )

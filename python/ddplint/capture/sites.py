@@ -1,0 +1,110 @@
+"""Places in the user's code, and in the libraries that it calls."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+import sys
+import sysconfig
+from dataclasses import dataclass
+from types import CodeType, FrameType
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+MAX_FRAMES = 32
+_INSTALL_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
+_STDLIB = sysconfig.get_path("stdlib") + os.sep
+_CONSOLE_SCRIPTS = sysconfig.get_path("scripts") + os.sep
+# The trailing separator keeps torchvision from matching torch.
+_MACHINERY = tuple(
+    os.path.dirname(path) + os.sep for path in (torch.__file__, np.__file__, os.path.dirname(__file__))
+)
+
+
+class Frame(NamedTuple):
+    file: str
+    line: int
+    column: int = 0
+    end_column: int = 0
+    function: str = ""
+
+
+@dataclass(frozen=True)
+class Stack:
+    """Frames, innermost first."""
+
+    frames: tuple[Frame, ...] = ()
+
+    @property
+    def site(self) -> Frame:
+        return self.frames[0] if self.frames else Frame("", 0)
+
+
+def is_library(file: str) -> bool:
+    return any(folder in file for folder in _INSTALL_FOLDERS) or file.startswith(_CONSOLE_SCRIPTS)
+
+
+@functools.cache
+def is_stdlib(file: str) -> bool:
+    return file.startswith("<") or (file.startswith(_STDLIB) and not is_library(file))
+
+
+@functools.cache
+def is_machinery(file: str) -> bool:
+    """Whether a line in `file` would tell the user nothing about their job."""
+    return is_stdlib(file) or file.startswith(_MACHINERY)
+
+
+def is_user_code(file: str) -> bool:
+    return not is_machinery(file) and not is_library(file)
+
+
+# Keyed by id because equal code objects can come from different files; the value keeps it alive.
+_frames: dict[tuple[int, int], tuple[Frame, CodeType]] = {}
+
+
+def describe(frame: FrameType) -> Frame:
+    code, key = frame.f_code, (id(frame.f_code), frame.f_lasti)
+    if key not in _frames:
+        column = end_column = 0
+        if sys.version_info >= (3, 11):
+            line, end_line, start, end = next(itertools.islice(code.co_positions(), frame.f_lasti // 2, None))
+            if start is not None and end is not None:
+                column, end_column = start + 1, end + 1 if end_line == line else 0
+        _frames[key] = Frame(code.co_filename, frame.f_lineno or 0, column, end_column, code.co_name), code
+    return _frames[key][0]
+
+
+def here(limit: int = MAX_FRAMES) -> Stack:
+    frames: list[Frame] = []
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and len(frames) < limit:
+        if not is_machinery(frame.f_code.co_filename):
+            frames.append(describe(frame))
+        frame = frame.f_back
+    return Stack(tuple(frames))
+
+
+def is_importing_library() -> bool:
+    """Whether the caller runs only because an installed package is being imported."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and not is_user_code(frame.f_code.co_filename):
+        if frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") != "__main__":
+            return True
+        frame = frame.f_back
+    return False
+
+
+def packages_on_stack() -> list[str]:
+    """The top-level packages of the calling functions, innermost first."""
+    names: dict[str, None] = {}
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if not is_machinery(frame.f_code.co_filename):
+            spec = frame.f_globals.get("__spec__")
+            names[(spec.name if spec else "__main__").partition(".")[0]] = None
+        frame = frame.f_back
+    return list(names)

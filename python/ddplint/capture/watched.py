@@ -1,0 +1,117 @@
+"""Numbers that report what they are compared with, so that a later run can land on the other side."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+_COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
+_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod")
+
+
+def _ignore(_: Any) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Watch:
+    """Ties a value to its source: value = scale * source + offset."""
+
+    on_threshold: Callable[[float], None] = _ignore
+    on_outcome: Callable[[bool], object] = _ignore
+    scale: float = 1
+    offset: float = 0
+    discrete: bool = False
+    counts: bool = False
+    """The source is a counter, so a divisor or a modulus marks a step worth visiting."""
+    on_moving_threshold: Callable[[float], None] | None = None
+    """Takes over once another watched number is mixed in, which may move as fast as this one."""
+
+    def report(self, value: float) -> None:
+        if self.scale and math.isfinite(value):
+            for edge in (value, value + 1) if self.discrete else (value,):
+                self.on_threshold((edge - self.offset) / self.scale)
+
+    def after(self, operation: str, other: float, reflected: bool) -> Watch:
+        """The watch of the result of arithmetic with a plain number."""
+        scale, offset = self.scale, self.offset
+        if operation == "add":
+            offset += other
+        elif operation == "sub":
+            scale, offset = (-scale, other - offset) if reflected else (scale, offset - other)
+        elif operation == "mul":
+            scale, offset = scale * other, offset * other
+        elif reflected or (operation == "mod" and not self.counts):
+            scale = 0  # No longer linear: only the outcome can be reported.
+        else:
+            if self.counts:
+                self.report(other)
+            scale, offset = (scale, offset - other) if operation == "mod" else (scale / other, offset / other)
+        return replace(self, scale=scale, offset=offset)
+
+
+def plain(number: Any) -> Any:
+    if isinstance(number, WatchedInt):
+        return int.__add__(number, 0)
+    return float.__mul__(number, 1.0) if isinstance(number, WatchedFloat) else number
+
+
+class _Watched:
+    watch: Watch
+
+    def __reduce_ex__(self, _: Any) -> tuple[type, tuple[Any]]:
+        return type(plain(self)), (plain(self),)
+
+    def __bool__(self) -> bool:
+        return bool(operator.ne(self, 0))
+
+
+class WatchedInt(_Watched, int):
+    __hash__ = int.__hash__
+
+
+class WatchedFloat(_Watched, float):
+    __hash__ = float.__hash__
+
+
+def watched(number: Any, watch: Watch) -> Any:
+    if isinstance(number, bool) or not isinstance(number, (int, float)):
+        return number
+    result = WatchedInt(number) if isinstance(number, int) else WatchedFloat(number)
+    result.watch = watch
+    return result
+
+
+def _comparison(name: str) -> Callable[[_Watched, Any], Any]:
+    def compare(self: _Watched, other: Any) -> Any:
+        outcome = getattr(operator, name)(plain(self), plain(other))
+        if isinstance(other, (int, float)):
+            self.watch.report(plain(other))
+            self.watch.on_outcome(bool(outcome))
+        return outcome
+
+    return compare
+
+
+def _arithmetic(name: str, reflected: bool) -> Callable[[_Watched, Any], Any]:
+    def compute(self: _Watched, other: Any) -> Any:
+        left, right = (other, self) if reflected else (self, other)
+        result = getattr(operator, name)(plain(left), plain(right))
+        if not isinstance(other, (int, float)):
+            return result
+        watch = self.watch
+        if isinstance(other, _Watched) and watch.on_moving_threshold:
+            watch = replace(watch, on_threshold=watch.on_moving_threshold)
+        return watched(result, watch.after(name, plain(other), reflected))
+
+    return compute
+
+
+for _name in _COMPARISONS:
+    setattr(_Watched, f"__{_name}__", _comparison(_name))
+for _name in _ARITHMETIC:
+    setattr(_Watched, f"__{_name}__", _arithmetic(_name, reflected=False))
+    setattr(_Watched, f"__r{_name}__", _arithmetic(_name, reflected=True))

@@ -1,0 +1,31 @@
+"""A rank process: builds the job, then runs the steps that the explorer asks for."""
+
+from __future__ import annotations
+
+import gc
+
+from ddplint.capture import job as job_loader
+from ddplint.capture.link import Link
+from ddplint.capture.protocol import Job, NeedsSecondRank
+from ddplint.capture.python_draws import PythonDraws
+from ddplint.capture.session import Session
+
+
+def serve(job: Job, rank: int, link: Link, draws: PythonDraws, alone: bool) -> None:
+    def on_rank_dependence(error: NeedsSecondRank) -> None:
+        if alone:
+            link.ask("restart", error)  # Never answered: the explorer ends this process.
+
+    try:
+        session = Session(job, rank, draws, link.exchange, on_rank_dependence)
+    except (Exception, SystemExit) as error:
+        link.send("failed", job_loader.explain(error))
+        return
+    gc.freeze()  # A collection in a fork would touch, and so copy, every page.
+    link.send("done", None)
+    while True:
+        command, argument = link.next_command()
+        if command == "step":
+            link.report(session.run_step(argument))
+        else:
+            link.send("done", session.owners())

@@ -1,0 +1,187 @@
+"""Turns DistributedDataParallel into a wrapper with the same surface that only records."""
+
+from __future__ import annotations
+
+import inspect
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.distributed.algorithms.join import Join
+from torch.nn.parallel import DistributedDataParallel
+
+from ddplint.capture import outputs, taint, torch_private
+from ddplint.capture.branches import LineTracer
+from ddplint.capture.gradients import Gradients
+from ddplint.capture.protocol import Fields
+from ddplint.capture.sites import Stack, here
+from ddplint.capture.torch_private import unobserved
+
+_UNMODELLED_OPTIONS = ("delay_all_reduce_named_params", "skip_all_reduce_unused_params", "mixed_precision")
+
+
+class Wrappers:
+    def __init__(self, gradients: Gradients, tracer: LineTracer) -> None:
+        self.gradients, self.recorder, self.tracer = gradients, gradients.recorder, tracer
+        self.fields: list[Fields] = [{}]  # The first is kept for the wrapper of the job's model.
+        self.on_wrap: Callable[[Any], None] = lambda wrapper: None
+        self.on_call: Callable[[Any, Any, Any], Any] = self.forward
+        self._wrapping_model = False
+        self._buffer_set_at: Stack | None = None
+
+    def wrap_model(self, model: nn.Module) -> DistributedDataParallel:
+        if isinstance(model, DistributedDataParallel):
+            return self._adopt(model)
+        self._wrapping_model = True
+        try:
+            return DistributedDataParallel(model)
+        finally:
+            self._wrapping_model = False
+
+    def _adopt(self, wrapper: Any) -> DistributedDataParallel:
+        """The job returned a wrapper of its own, whose other options are kept."""
+        self.fields[0] = {**self.fields[wrapper.position], "follows_setting": True}
+        self.fields[wrapper.position] = {**self.fields[wrapper.position], "stack": None}
+        wrapper.position = 0
+        return wrapper
+
+    def install(self) -> None:
+        signature = inspect.signature(DistributedDataParallel.__init__)
+
+        def construct(wrapper: Any, *args: Any, **kwargs: Any) -> None:
+            self._construct(wrapper, signature.bind(wrapper, *args, **kwargs).arguments)
+
+        def set_sync(wrapper: Any, value: bool) -> None:
+            vars(wrapper).update(sync=value, unsynced_at=None if value else here())
+
+        cls = DistributedDataParallel
+        cls.__init__ = construct
+        cls.forward = lambda wrapper, /, *args, **kwargs: self.on_call(wrapper, args, kwargs)
+        cls.require_backward_grad_sync = property(lambda wrapper: wrapper.sync, set_sync)
+        torch_private.silence_reducer_methods(cls)
+        torch_private.on_static_graph_request(
+            cls, lambda wrapper: self.fields[wrapper.position].update(setting="static_graph")
+        )
+        self._install_join()
+        nn.modules.module.register_module_buffer_registration_hook(self._note_buffer)
+        nn.SyncBatchNorm.forward = lambda layer, x: self._sync_batch_norm(layer, x)
+
+    def _note_buffer(self, *_: Any) -> None:
+        if self.recorder.active:
+            self._buffer_set_at = here()
+
+    def _construct(self, wrapper: Any, options: dict[str, Any]) -> None:
+        nn.Module.__init__(wrapper)
+        module = wrapper.module = options["module"]
+        with unobserved():
+            taken, ignored = self.recorder.parameters.register(module)
+            trainable = (p for p in module.parameters() if p.requires_grad and not nn.parameter.is_lazy(p))
+            shapes = [tuple(parameter.shape) for parameter in trainable]
+        given = (options.get(name) for name in ("forward_sync_buffers", "broadcast_buffers"))
+        broadcast = next((value for value in given if value is not None), True)
+        flags = {name: bool(options.get(name)) for name in ("static_graph", "find_unused_parameters")}
+        fields = {
+            "parameters": taken,
+            "ignored": ignored,
+            "follows_setting": self._wrapping_model,
+            "setting": next((name for name, value in flags.items() if value), "default"),
+            "broadcast_buffers": broadcast,
+            "shapes": shapes,
+            "stack": here(),
+        }
+        wrapper.position = 0 if self._wrapping_model else len(self.fields)
+        self.fields[wrapper.position : wrapper.position + 1] = [fields]
+        vars(wrapper).update(
+            flags,
+            sync=True,
+            unsynced_at=None,
+            broadcast_buffers=broadcast,
+            forward_sync_buffers=broadcast,
+            require_forward_param_sync=True,
+            process_group=options.get("process_group") or dist.group.WORLD,
+            device=torch.device("cpu"),
+            device_ids=options.get("device_ids"),
+            logger=None,
+            output_device=options.get("output_device"),
+            dim=options.get("dim", 0),
+        )
+        for name in _UNMODELLED_OPTIONS:
+            if options.get(name):
+                self.recorder.give_up(f"DDP's option `{name}` is not modelled")
+        self.on_wrap(wrapper)
+
+    def forward(self, wrapper: Any, args: Any, kwargs: Any, module: Any = None) -> Any:
+        recorder, module = self.recorder, wrapper.module if module is None else module
+        if not recorder.active:
+            return module(*args, **kwargs)
+        self.gradients.flush()
+        with unobserved():
+            for found in outputs.find((args, kwargs)):
+                if not isinstance(found.tensor, nn.Parameter):
+                    taint.add(found.tensor, taint.DATA | taint.LOCAL)
+            buffers = _buffer_sizes(wrapper.module) if wrapper.broadcast_buffers else ""
+        stack = here()
+        event = recorder.add_event(
+            "forward",
+            wrapper=wrapper.position,
+            grad_enabled=torch.is_grad_enabled(),
+            buffers=buffers,
+            stack=stack,
+        )
+        event["buffer_set_at"] = self._buffer_set_at
+        self.tracer.forget_return()
+        recorder.forward_depth += 1
+        try:
+            output = module(*args, **kwargs)
+        finally:
+            recorder.forward_depth -= 1
+        returned = self.tracer.last_return
+        event.update(sync=bool(wrapper.sync), unsynced_at=wrapper.unsynced_at)
+        event["returned_at"] = Stack((returned, *stack.frames)) if returned else stack
+        if torch.is_grad_enabled():
+            with unobserved():
+                output = outputs.mark(output)
+                found_outputs = ((recorder.node_of(t), fields) for t, fields in outputs.describe(output))
+                event["outputs"] = [{**fields, "node": node} for node, fields in found_outputs if node]
+        return output
+
+    def _install_join(self) -> None:
+        def construct(join: Any, joinables: Any, enable: bool = True, *args: Any, **kwargs: Any) -> None:
+            join.enabled = enable
+
+        def edge(join: Any, enter: bool) -> None:
+            if join.enabled:
+                self.recorder.add_event("join", enter=enter, stack=here())
+
+        Join.__init__ = construct
+        Join.__enter__ = lambda join: edge(join, True)
+        Join.__exit__ = lambda join, *error: edge(join, False)
+
+    def _sync_batch_norm(self, layer: Any, x: torch.Tensor) -> torch.Tensor:
+        """The real layer refuses the CPU. This one issues the same collectives."""
+        result = torch_private.batch_norm_forward(layer, x)
+        if layer.training and self.recorder.active:
+            stack, group = here(), (layer.process_group or dist.group.WORLD).group_name
+
+            def issue(operation: str, count: int) -> None:
+                payload = f"{count} x float32, for SyncBatchNorm"
+                self.recorder.add_event(
+                    "collective", operation=operation, group=group, payload=payload, stack=stack
+                )
+
+            issue("all_gather", 2 * layer.num_features + 1)
+            if x.requires_grad and result.requires_grad:
+                result.register_hook(lambda _: issue("all_reduce", 2 * layer.num_features))
+        return result
+
+
+def _buffer_sizes(model: nn.Module) -> str:
+    ignored = set(getattr(model, torch_private.IGNORE_LIST, ()))
+    sizes: Counter[str] = Counter()
+    for name, buffer in model.named_buffers():
+        if name not in ignored and not nn.parameter.is_lazy(buffer):
+            sizes[str(buffer.dtype).removeprefix("torch.")] += buffer.numel()
+    return ", ".join(f"{count} x {dtype}" for dtype, count in sorted(sizes.items()))

@@ -1,0 +1,1 @@
+"""Captures an unmodified training script; docs/run.md says how."""

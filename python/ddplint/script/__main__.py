@@ -1,0 +1,79 @@
+"""Started by the `ddplint` binary. Leaves STEM.json or STEM.error, and the script's output in STEM.log."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shlex
+import shutil
+import sys
+import time
+from pathlib import Path
+
+from ddplint.capture.job_output import last_output
+from ddplint.script.isolation import isolated_environment, run_isolated
+from ddplint.script.settings import Settings
+
+NO_DDP = (
+    "no DistributedDataParallel was built, so there is nothing to check; a framework builds one only "
+    "if it is launched with several processes and a DDP strategy"
+)
+
+
+def launch_command(target: str) -> tuple[list[str], int]:
+    """The command that a target stands for, and the GPUs that its machine has."""
+    words = shlex.split(target)[1:]
+    parser = argparse.ArgumentParser("ddplint run", add_help=False, allow_abbrev=False)
+    parser.add_argument("--nproc-per-node", "--nproc_per_node", default="2")
+    if "--" in words and _are_options(words[: words.index("--")]):
+        options, command = words[: words.index("--")], words[words.index("--") + 1 :]
+        count = parser.parse_args(options).nproc_per_node
+        return command, max(int(count), 2) if count.isdigit() else 2
+    return [sys.executable, "-m", "torch.distributed.run", *words], 2
+
+
+def _are_options(words: list[str]) -> bool:
+    """Whether no script is named among them; then a `--` after them is ours."""
+    return all(word.startswith("-") or word.isdigit() or word in ("auto", "gpu") for word in words)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("stem", type=Path)
+    parser.add_argument("target", help="`run` and its shell-quoted arguments")
+    parser.add_argument("--sandbox", type=Path, required=True, help="the library to preload")
+    parser.add_argument("--weights", default="auto")
+    parser.add_argument("--overlay", default="")
+    parser.add_argument("--timeout", type=float, default=600)
+    args = parser.parse_args()
+
+    command, gpus = launch_command(args.target)
+    folder = args.stem.with_suffix(".sandbox").resolve()
+    environment = isolated_environment(folder, args.sandbox)
+    inner = folder / "result"
+    settings = Settings(
+        str(inner), gpus, time.monotonic() + args.timeout, args.weights != "real", args.overlay
+    )
+    environment.update(settings.variables(environment))
+    if not command or not shutil.which(command[0], path=environment["PATH"]):
+        sys.exit(f"cannot run `{' '.join(command[:1])}`: no such command, or it is not executable")
+
+    def is_done() -> bool:
+        return inner.with_suffix(".done").exists()
+
+    with args.stem.with_suffix(".log").open("ab") as log:
+        status = run_isolated(command, environment, folder, log, settings.deadline, is_done)
+    if inner.with_suffix(".json").exists():
+        os.replace(inner.with_suffix(".json"), args.stem.with_suffix(".json"))
+        return
+    if inner.with_suffix(".error").exists():
+        error = inner.with_suffix(".error").read_text(errors="replace")
+    elif status is None:
+        error = "the script did not start to train in time; --timeout sets the limit"
+    else:
+        error = f"the command ended with status {status} before it trained" if status else NO_DDP
+    args.stem.with_suffix(".error").write_text(error + last_output(args.stem))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,47 @@
+"""Runs one Python process of the command under capture: attach -m|-c|-- PROGRAM ARGS...
+
+Every process does this. The first to ask for its rank becomes the explorer, and the others never
+notice anything but hollow tensors and made-up GPUs.
+"""
+
+from __future__ import annotations
+
+import importlib.util
+import sys
+
+from ddplint import overlay
+from ddplint.capture import processes
+from ddplint.script import program
+from ddplint.script.settings import Settings
+
+
+def main() -> None:
+    kind, name, *arguments = sys.argv[1:]
+    settings = Settings.inherited()
+    if settings.overlay:
+        overlay.install(settings.overlay)
+    if importlib.util.find_spec("torch") is None:
+        settings.file(".error").write_text(
+            f"{sys.executable} has no torch; --python names another interpreter"
+        )
+        program.run(kind, name, arguments)
+        settings.file(".error").unlink(missing_ok=True)
+        return
+
+    from ddplint.script.process import ScriptProcess
+    from ddplint.verify.script_rank import ScriptRank
+
+    processes.end_with_parent()
+    process = ScriptRank(settings) if settings.verifies else ScriptProcess(settings)
+    try:
+        program.run(kind, name, arguments)
+    except BaseException as error:
+        process.finish(error)
+        if isinstance(error, SystemExit):
+            raise
+        sys.exit(1)  # `finish` has kept the traceback.
+    process.finish(None)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,19 @@
+"""What a script finds in place of GPUs, weights, CUDA-only packages and the outside world."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ddplint.script.cluster import Cluster
+from ddplint.script.stand_ins import gpus, hub, packages, pretrained, sharding, trackers, weight_files
+
+
+def install(cluster: Cluster, note: Callable[[str], None]) -> None:
+    """`note` is told of each substitution that the script really uses."""
+    gpus.install(lambda: cluster.gpus)
+    sharding.install(cluster.refuse)
+    packages.install(note)
+    hub.install()
+    trackers.install()
+    weight_files.install()
+    pretrained.install(note)

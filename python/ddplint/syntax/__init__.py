@@ -1,0 +1,1 @@
+"""Facts about Python source that the fixes need. Nothing here imports torch."""

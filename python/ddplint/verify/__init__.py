@@ -1,0 +1,1 @@
+"""Runs jobs on real DDP and writes down what happened. docs/verify.md describes the parts."""

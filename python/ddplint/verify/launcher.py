@@ -1,0 +1,94 @@
+"""Makes each run in processes of its own, all forked from one import of torch and the libraries."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import importlib
+import json
+import os
+import shutil
+import signal
+from pathlib import Path
+
+from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, start_processes
+
+from ddplint.capture import processes
+from ddplint.capture.preload import preload
+from ddplint.capture.python_draws import PythonDraws
+from ddplint.verify import reaper, script_command
+from ddplint.verify.channel import Channel, pauses
+from ddplint.verify.cluster import Cluster
+from ddplint.verify.host import Host
+from ddplint.verify.job_rank import run_job
+from ddplint.verify.plan import LaunchError, Plan
+from ddplint.verify.referee import Referee
+from ddplint.verify.runtime import Ledger, Runtime, find_library
+
+
+def run_all(plan: Plan, folder: Path) -> None:
+    reaper.adopt_orphans()
+    cluster = Cluster(plan, folder)
+    find_library(plan.library_folders, cuda=bool(cluster.gpus))
+    draws = PythonDraws()
+    draws.install()
+    forked = [run for run in plan.runs if run.kind != "script"]
+    if forked and not cluster.gpus:  # A library may start CUDA, which does not survive a fork.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        importlib.import_module("torch._dynamo")  # DDP's constructor would, in every rank.
+        preload(list({run.target: None for run in forked if run.kind == "job"}))
+    gc.freeze()
+    for index in range(len(plan.runs)):
+        supervisor = processes.fork(functools.partial(_supervise, plan, index, cluster, draws))
+        _, status = os.waitpid(supervisor, 0)
+        reaper.end_descendants()
+        shutil.rmtree(cluster.run_folder(index), ignore_errors=True)
+        if status:
+            raise LaunchError(f"the process that watches the ranks {processes.describe_end(status)}")
+    cluster.leave()
+
+
+def _supervise(plan: Plan, index: int, cluster: Cluster, draws: PythonDraws) -> None:
+    cluster.run_folder(index).mkdir()
+    is_script = plan.runs[index].kind == "script"
+    start = (
+        script_command.prepare(plan, index, cluster)
+        if is_script
+        else functools.partial(run_job, plan, index, cluster, draws)
+    )
+
+    def become_rank(rank: int) -> None:
+        processes.end_with_parent()
+        log = os.open(f"{cluster.stem(index, rank)}.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        for number in reaper.STOP_SIGNALS:  # The launcher's handlers would turn these into exceptions.
+            signal.signal(number, signal.SIG_DFL)
+        start(rank)
+
+    context = start_processes(
+        name="verify",
+        entrypoint=become_rank,
+        args={local: (rank,) for local, rank in enumerate(cluster.own_ranks)},
+        envs={local: cluster.environment(rank) for local, rank in enumerate(cluster.own_ranks)},
+        logs_specs=DefaultLogsSpecs(log_dir=os.devnull),
+        start_method="fork",
+    )
+    channel = Channel(cluster.open_store(index))
+    pids = context.pids()
+    host = Host(
+        channel,
+        {rank: (pids[local], cluster.stem(index, rank)) for local, rank in enumerate(cluster.own_ranks)},
+    )
+    if 0 in cluster.own_ranks:
+        ledger = Ledger(Runtime(find_library(plan.library_folders, cuda=False)), cluster.ranks)
+        referee = Referee(channel, ledger, cluster.ranks, plan.stall_timeout, plan.runs[index].timeout)
+        account = referee.watch(host.look) | cluster.describe()
+        channel.publish("account", account)
+    else:
+        for _ in pauses():
+            host.look()
+            if account := channel.look("account") or {}:
+                break
+    text = json.dumps(account, ensure_ascii=False)
+    (cluster.folder / f"{index}.json").write_bytes(text.encode(errors="replace"))

@@ -1,0 +1,48 @@
+"""What the command asks for. analyzer/verify/plan.h writes it, under the same names."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+SETTINGS: dict[str, dict[str, bool]] = {
+    setting: {flag: flag == setting for flag in ("find_unused_parameters", "static_graph")}
+    for setting in ("default", "find_unused_parameters", "static_graph")
+}
+
+
+class LaunchError(Exception):
+    """No run can be made; the message tells the user why."""
+
+
+@dataclass(frozen=True)
+class Run:
+    target: str
+    kind: str = "job"
+    setting: str = "default"
+    steps: int = 8
+    witness: list[dict[str, Any]] = field(default_factory=list)
+    """The first steps: each has its `number`, `skipped`, and for two `ranks` a `seed` and `steers`."""
+    short_epochs: list[dict[str, Any]] = field(default_factory=list)
+    timed: bool = False
+    """Time find_unused_parameters against the default, and audit nothing."""
+    overlay: str = ""
+    loss: list[str] = field(default_factory=list)
+    inputs: list[str] = field(default_factory=list)
+    timeout: float = 600
+
+
+@dataclass(frozen=True)
+class Plan:
+    runs: list[Run]
+    library_folders: list[str] = field(default_factory=list)
+    backend: str = "auto"
+    ranks: int = 2
+    stall_timeout: float = 10
+
+
+def read_plan(path: Path) -> Plan:
+    fields = json.loads(path.read_text())
+    return Plan(**{**fields, "runs": [Run(**run) for run in fields["runs"]]})

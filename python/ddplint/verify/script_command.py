@@ -1,0 +1,45 @@
+"""Turns each rank's process into its own copy of a script's command, all in one sandbox."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from ddplint.script import isolation
+from ddplint.script.__main__ import launch_command
+from ddplint.script.settings import Settings
+from ddplint.verify.cluster import Cluster
+from ddplint.verify.plan import Plan
+
+_SANDBOX_LIBRARY = "libddplint_sandbox.so"
+_VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
+
+
+def prepare(plan: Plan, index: int, cluster: Cluster) -> Callable[[int], None]:
+    """The result starts a rank. script_rank.py takes over in each Python of its command."""
+    run, folder = plan.runs[index], cluster.run_folder(index)
+    command, gpus = launch_command(run.target)
+    library = next(path for each in plan.library_folders if (path := Path(each, _SANDBOX_LIBRARY)).exists())
+    shared = isolation.isolated_environment(folder, library)
+
+    def start(rank: int) -> None:
+        stem = cluster.stem(index, rank)
+        stem.with_suffix(".request").write_bytes(pickle.dumps((plan, index, cluster, rank)))
+        settings = Settings(
+            str(stem), gpus, time.monotonic() + run.timeout, False, run.overlay, verifies=True
+        )
+        environment = shared | settings.variables(shared)
+        if cluster.gpus:  # Capture hides them.
+            del environment[_VISIBLE_GPUS]
+            environment = shared | environment
+        # The script's own launcher sets the variables that tell the ranks apart.
+        environment |= {
+            k: v for k, v in cluster.environment(rank).items() if k.startswith(("NCCL_", "GLOO_"))
+        }
+        isolation.forbid_other_writes([folder, Path("/dev"), Path("/proc")])
+        os.execvpe(command[0], command, environment)
+
+    return start

@@ -1,0 +1,24 @@
+// Finds the branch that makes two groups of steps differ, and what that branch depends on.
+#pragma once
+
+#include "rules/rule.h"
+
+namespace ddplint {
+
+struct Condition {
+  Id branch = kNone;             ///< A stack; kNone if no branch tells the groups apart.
+  const Choice *cause = nullptr; ///< What varies; it may be the test itself or a draw before it.
+  double probability = -1;       ///< Of the outcomes that lead into the first group; -1 if unknown.
+};
+
+/// `near` is a stack that the branch is likely to control, such as the use that it skips.
+Condition findCondition(const Graph &graph, llvm::ArrayRef<Id> these, llvm::ArrayRef<Id> others,
+                        Id near);
+
+/// Such as "depends on a random draw: about 1 step in 4".
+std::string describe(const Condition &condition);
+
+/// The note that points at the source of the variation, if that is on another line.
+std::vector<Pointer> sourceNotes(const Graph &graph, const Condition &condition);
+
+} // namespace ddplint

@@ -1,0 +1,62 @@
+// A rule recognises one cause. It is shown each symptom, and answers for those of its cause.
+#pragma once
+
+#include "reducer/analysis.h"
+
+#include <llvm/ADT/ArrayRef.h>
+
+#include <optional>
+
+namespace ddplint {
+
+class Evidence;
+
+/// One parameter's part in a failure, a failure without parameters, or something to warn about.
+struct Symptom {
+  enum class Kind : std::uint8_t {
+    failure,
+    untrained,     ///< The setting runs, but this parameter never gets a gradient.
+    unwrapped,     ///< A parameter outside the model gets a gradient.
+    needless_flag, ///< find_unused_parameters runs, and so does the default.
+  };
+  Kind kind = Kind::failure;
+  Setting setting = Setting::plain;
+  const Failure *failure = nullptr;
+  std::optional<Culprit> culprit;
+
+  bool is(Failure::Kind wanted) const { return failure != nullptr && failure->kind == wanted; }
+  bool is(Culprit::Why wanted) const {
+    return failure != nullptr && culprit && culprit->why == wanted;
+  }
+  Id parameter() const { return culprit ? culprit->parameter : kNone; }
+};
+
+/// A line worth showing.
+struct Pointer {
+  /// Which frame of the stack to show.
+  enum class Pick : std::uint8_t { innermost, user, outermost };
+  Id stack = kNone;
+  std::string text;
+  Pick pick = Pick::innermost;
+};
+
+/// Diagnoses of one rule that have the same place become one finding.
+struct Diagnosis {
+  /// `{}` becomes the parameter's name or their number, and `[a|b]` is `a` for one, `b` for more.
+  std::string message;
+  Pointer place;
+  std::vector<Pointer> notes;
+  std::string help;
+  /// If set, the user's line in this stack decides what is merged, and not `place`.
+  Id merge_at = kNone;
+};
+
+struct Rule {
+  const char *name;
+  std::optional<Diagnosis> (*diagnose)(Evidence &evidence, const Symptom &symptom);
+};
+
+/// Every rule, sorted by name. No two claim the same symptom.
+llvm::ArrayRef<Rule> allRules();
+
+} // namespace ddplint

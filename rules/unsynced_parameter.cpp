@@ -1,0 +1,66 @@
+#include "rules/evidence.h"
+
+#include <llvm/ADT/STLExtras.h>
+
+namespace ddplint {
+namespace {
+
+using Change = ParameterChange::Kind;
+
+Diagnosis changed(const Graph &graph, const ParameterChange &change, Id parameter) {
+  const std::string how = change.kind == Change::thaw      ? "unfrozen"
+                          : change.kind == Change::cast    ? "cast"
+                          : change.kind == Change::replace ? "replaced"
+                                                           : "created";
+  Diagnosis diagnosis{.message = "{} [is|are] " + how +
+                                 " after the wrap, so DDP does not average [it|them]",
+                      .place = {change.stack, how + " here"},
+                      .help = "wrap the model after this change, or wrap it again"};
+  if (change.kind == Change::thaw) {
+    diagnosis.notes = {{graph.parameters[parameter].frozen_at, "frozen here, before the wrap"}};
+    diagnosis.help += "; or leave them trainable and start with a learning rate of 0";
+  }
+  return diagnosis;
+}
+
+} // namespace
+
+std::optional<Diagnosis> unsyncedParameter(Evidence &evidence, const Symptom &symptom) {
+  const Graph &graph = evidence.graph;
+  const Id id = symptom.parameter();
+  if (const Absence &absence = evidence.absence(symptom);
+      symptom.failure != nullptr && absence.kind == Absence::Kind::replaced)
+    return changed(graph, *absence.change, id);
+  if (symptom.kind != Symptom::Kind::unwrapped && !symptom.is(Culprit::Why::unregistered))
+    return std::nullopt;
+
+  const Parameter &parameter = graph.parameters[id];
+  const Attribute *attribute = evidence.attribute(parameter.name);
+  const Read *read = evidence.read(evidence.execution(symptom), id);
+  const Id use = read != nullptr ? read->stack : kNone;
+  const Id defined_at =
+      attribute != nullptr && attribute->defined_at != kNone ? attribute->defined_at : use;
+  if (parameter.owner == Parameter::Owner::outside)
+    return Diagnosis{.message = "{} [receives|receive] a gradient that no wrapper averages",
+                     .place = {defined_at, "not part of the wrapped model", Pointer::Pick::user},
+                     .notes = {{use, "used here", Pointer::Pick::user}},
+                     .help = "if they train, move them into the model; if not, freeze them"};
+  if (const auto *change =
+          evidence.change(id, {Change::thaw, Change::cast, Change::replace, Change::create}))
+    return changed(graph, *change, id);
+
+  Diagnosis diagnosis{.message = "{} [trains|train] without DDP, so the ranks drift apart",
+                      .place = {defined_at, "not among the parameters that DDP took"},
+                      .notes = {{use, "used here"}},
+                      .help = "wrap the model once all its parameters are in place"};
+  if (parameter.owner == Parameter::Owner::plain_container) {
+    diagnosis.place.text = "not registered with the module";
+    diagnosis.help = "use nn.ModuleList, nn.ModuleDict, nn.ParameterList or nn.Parameter";
+  } else if (llvm::is_contained(graph.wrappers.front().ignored, id)) {
+    diagnosis.place.text = "on DDP's ignore list";
+    diagnosis.help = "take them off _ddp_params_and_buffers_to_ignore, or freeze them";
+  }
+  return diagnosis;
+}
+
+} // namespace ddplint

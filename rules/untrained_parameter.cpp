@@ -1,0 +1,20 @@
+#include "rules/evidence.h"
+
+namespace ddplint {
+
+std::optional<Diagnosis> untrainedParameter(Evidence &evidence, const Symptom &symptom) {
+  if (symptom.kind != Symptom::Kind::untrained)
+    return std::nullopt;
+  const Absence &absence = evidence.absence(symptom);
+  return Diagnosis{.message = "the job runs, but {} never [trains|train]",
+                   .place = {absence.stack, absence.kind == Absence::Kind::checkpoint
+                                                ? "reentrant, and no tensor argument requires grad"
+                                                : "no gradient gets past here"},
+                   .help = absence.kind == Absence::Kind::checkpoint
+                               ? "pass use_reentrant=False"
+                               : "if they should train, connect them to the loss; if not, freeze "
+                                 "them before wrapping",
+                   .merge_at = absence.mergeAt()};
+}
+
+} // namespace ddplint

@@ -1,0 +1,54 @@
+#include "audit.h"
+#include "guarded.h"
+#include "ledger.h"
+
+#include <algorithm>
+
+using namespace ddplint::runtime;
+
+const char *ddplint_last_error() { return last_error.c_str(); }
+
+Audit *ddplint_audit_open_cpu(ddplint_max_reduce reduce) {
+  Audit *audit = nullptr;
+  guarded([&] { audit = new Audit(openCpu(reduce)); });
+  return audit;
+}
+
+int ddplint_audit_digest(Audit *audit, const Tensor *tensors, std::size_t count, void *stream,
+                         std::uint64_t *digests) {
+  return guarded([&] { std::ranges::copy(audit->digest({tensors, count}, stream), digests); });
+}
+
+int ddplint_audit_compare(Audit *audit, const std::uint64_t *digests, const std::int64_t *hooks,
+                          std::size_t count, std::uint8_t *findings) {
+  return guarded([&] {
+    std::ranges::copy(audit->compare({digests, count}, {hooks, count}), findings);
+  });
+}
+
+void ddplint_audit_close(Audit *audit) { delete audit; }
+
+Ledger *ddplint_ledger_open(int ranks) {
+  Ledger *ledger = nullptr;
+  guarded([&] { ledger = new Ledger(ranks); });
+  return ledger;
+}
+
+int ddplint_ledger_issue(Ledger *ledger, int rank, const char *group, const int *members,
+                         std::size_t member_count, const char *signature, std::int64_t id) {
+  return guarded([&] { ledger->issue(rank, group, {members, member_count}, signature, id); });
+}
+
+int ddplint_ledger_finish(Ledger *ledger, int rank) {
+  return guarded([&] { ledger->finish(rank); });
+}
+
+int ddplint_ledger_state(const Ledger *ledger) { return static_cast<int>(ledger->state()); }
+
+std::int64_t ddplint_ledger_pending(const Ledger *ledger, int rank) {
+  return ledger->pending(rank);
+}
+
+bool ddplint_ledger_is_awaited(const Ledger *ledger, int rank) { return ledger->isAwaited(rank); }
+
+void ddplint_ledger_close(Ledger *ledger) { delete ledger; }

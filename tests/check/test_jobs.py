@@ -1,0 +1,43 @@
+"""Every job in fixtures/founding and fixtures/jobs, against real DDP."""
+
+import pytest
+
+from check.running import FIXTURES, check, results, shown_lines
+from differential.compare import disagreements
+from differential.real_ddp import RealDdp
+
+JOBS = sorted([*FIXTURES.glob("founding/*.py"), *FIXTURES.glob("jobs/*.py")])
+BEYOND_THE_ORACLE = "differentiable_all_gather"  # Its backward is an all-to-all.
+
+
+@pytest.fixture(scope="module")
+def reports():
+    return check(JOBS)
+
+
+@pytest.fixture(scope="module")
+def ddp():
+    with RealDdp() as oracle:
+        yield oracle
+
+
+@pytest.mark.parametrize(
+    "job", [job for job in JOBS if job.stem != BEYOND_THE_ORACLE], ids=lambda job: job.stem
+)
+def test_agrees_with_real_ddp(job, reports, ddp):
+    quick, thorough = ({"seeds": seeds, "steps": 12, "until_failure": True} for seeds in (2, 12))
+    if disagreements(ddp.observe(job, **quick), reports[job.stem]):  # A failure can need luck.
+        assert disagreements(ddp.observe(job, **thorough), reports[job.stem]) == []
+
+
+def test_gather_with_gradient_is_clean(reports):
+    assert results(reports[BEYOND_THE_ORACLE]) == ["ok", "ok", "ok"]
+
+
+@pytest.mark.parametrize(
+    "job", [job for job in JOBS if "# cause" in job.read_text()], ids=lambda job: job.stem
+)
+def test_points_at_a_marked_line(job, reports):
+    findings = reports[job.stem]["findings"]
+    assert any(line.endswith("# cause") for finding in findings for line in shown_lines(finding))
+    assert "unexplained-failure" not in {finding["rule"] for finding in findings}

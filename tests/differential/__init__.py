@@ -1,0 +1,1 @@
+"""Compares ddplint's predictions with real two-rank DDP on generated jobs."""

@@ -1,0 +1,79 @@
+// fixtures/graphs holds the graph of each rule's bad example.
+#include "engine/graphs.h"
+#include "report/build.h"
+#include "report/formats.h"
+#include "report/names.h"
+#include "rules/rule.h"
+
+#include <gtest/gtest.h>
+
+#include <map>
+#include <sstream>
+
+namespace ddplint {
+namespace {
+
+struct Expected {
+  std::string line; ///< Part of the line that the finding points at.
+  std::size_t parameters;
+  Setting setting = Setting::plain;
+};
+
+TEST(Rules, EachPointsAtItsCause) {
+  const std::map<std::string, Expected> expected{
+      {"checkpoint-reuse", {"checkpoint(", 2}},
+      {"checkpoint-without-grad-input", {"checkpoint(", 2}},
+      {"conditional-parameter", {"if torch.rand", 2}},
+      {"detached-parameter", {".detach()", 2}},
+      {"divergent-collective", {"if dist.get_rank()", 0}},
+      {"frozen-after-wrap", {"requires_grad_(False)", 2}},
+      {"hidden-output", {"return SimpleNamespace", 4, Setting::static_graph}},
+      {"missed-by-unused-search", {"* model.scale", 1, Setting::find_unused_parameters}},
+      {"needless-find-unused", {"", 0, Setting::find_unused_parameters}},
+      {"rejected-parameter", {"LazyLinear", 2}},
+      {"static-graph-hazard", {"no_sync", 0, Setting::static_graph}},
+      {"unreduced-gradient", {"ddp.module(", 4}},
+      {"unsynced-parameter", {"self.layers = [", 2}},
+      {"untrained-parameter", {".detach()", 2, Setting::static_graph}},
+      {"unused-output", {"logits, _ =", 2}},
+      {"unused-parameter", {"if mask is not None", 1}}};
+  for (const Rule &rule : allRules()) {
+    SCOPED_TRACE(rule.name);
+    const Expected &wanted = expected.at(rule.name);
+    const TargetReport report = buildReport("", savedGraph(rule.name), wanted.setting);
+    const Finding &first = report.findings.at(0);
+    EXPECT_EQ(first.rule, rule.name);
+    EXPECT_NE(first.location.place.text.find(wanted.line), std::string::npos);
+    EXPECT_EQ(first.parameters.size(), wanted.parameters);
+    EXPECT_EQ(exitCode({report}), 1);
+  }
+}
+
+TEST(Report, ExitCodeFollowsTheJobsOwnSetting) {
+  Graph graph = savedGraph("hidden-output");
+  EXPECT_EQ(exitCode({buildReport("", graph, Setting::plain)}), 0);
+  graph.limits = {{"gave up"}};
+  EXPECT_EQ(exitCode({buildReport("", graph, Setting::plain)}), 2);
+  EXPECT_EQ(exitCode({TargetReport{.error = "no such file"}}), 2);
+}
+
+TEST(Report, FullText) {
+  std::ostringstream out;
+  writeFull(out,
+            {buildReport("job.py", savedGraph("checkpoint-without-grad-input"), Setting::plain)},
+            false);
+  EXPECT_EQ(out.str(), readFile(DDPLINT_FIXTURES "/full_report.txt"));
+}
+
+TEST(Report, GroupsNamesAndIndices) {
+  const std::vector<ReportedParameter> chosen{
+      {"blocks.1.w", 2}, {"blocks.1.b", 3}, {"blocks.2.w", 4}, {"blocks.2.b", 5},
+      {"blocks.3.w", 6}, {"blocks.3.b", 7}, {"head.w", 9}};
+  std::vector<ReportedParameter> all = chosen;
+  all.push_back({"head.b", 10});
+  EXPECT_EQ(groupNames(chosen, all), (std::vector<std::string>{"blocks.{1..3}.*", "head.w"}));
+  EXPECT_EQ(groupIndices(chosen), "2-7, 9");
+}
+
+} // namespace
+} // namespace ddplint

@@ -1,0 +1,1 @@
+"""Tests of --show-fixes, --diff and --fix."""

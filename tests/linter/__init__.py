@@ -1,0 +1,1 @@
+"""ddplint as an everyday linter."""

@@ -1,0 +1,31 @@
+import json
+
+from check.running import results, source_line
+from script.running import SCRIPTS, contents, run
+
+LLAMA = {"model_type": "llama", "hidden_size": 512, "num_hidden_layers": 1, "num_attention_heads": 4}
+
+
+def test_accelerate_launch_with_two_wrappers(tmp_path):
+    code, report = run("--", "accelerate", "launch", SCRIPTS / "with_accelerate.py", cwd=tmp_path)
+    finding = report["findings"][0]
+    assert (code, results(report)[:2]) == (1, ["fails", "ok"])
+    assert "self.spare" in source_line(finding["location"])
+    assert "DistributedDataParallelKwargs(find_unused_parameters=True)" in finding["help"]
+
+
+def test_trainer_turns_on_the_search_that_reentrant_checkpoints_break(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(LLAMA))
+    before = contents(tmp_path)
+    code, report = run(SCRIPTS / "with_trainer.py", ".", "--reentrant", cwd=tmp_path)
+    assert (code, report["setting"], results(report)[:2]) == (1, "find_unused_parameters", ["ok", "fails"])
+    notes = " ".join(caveat["message"] for caveat in report["caveats"])
+    assert "flash-attention was replaced" in notes and "bitsandbytes' layers were replaced" in notes
+    assert contents(tmp_path) == before
+
+
+def test_lightning_diverges_in_the_epoch_where_the_backbone_thaws(tmp_path):
+    code, report = run(SCRIPTS / "with_lightning.py", cwd=tmp_path)
+    verdict = report["verdicts"]["default"]
+    assert (code, verdict["failures"], verdict["epoch"]) == (1, ["silent_divergence"], 10)
+    assert report["findings"][0]["parameters"] == ["backbone.0.weight", "backbone.0.bias"]

@@ -1,0 +1,51 @@
+"""Launching, the schedule and the sandbox, on a plain torch script."""
+
+import sys
+
+import pytest
+
+from check.running import results, shown_lines
+from script.running import SCRIPTS, contents, run
+
+PLAIN = SCRIPTS / "plain.py"
+
+
+def test_a_sound_script_is_clean_and_leaves_the_project_as_it_was(tmp_path):
+    project = tmp_path / "project"
+    (project / "results").mkdir(parents=True)
+    for name in ("results/last.pt", "results/best.pt", "old.txt", "train.log"):
+        (project / name).write_text("from the real experiment")
+    before = contents(project)
+    options = ["--nproc_per_node=4", "--standalone", "--script-log", tmp_path / "log"]
+    code, report = run(*options, PLAIN, "--note", "it's -- this", cwd=project, SLURM_PROCID="5")
+    assert (code, results(report)) == (0, ["ok", "ok", "ok"])
+    assert "saved with it's -- this" in (tmp_path / "log").read_text()
+    assert contents(project) == before
+
+
+@pytest.mark.parametrize(
+    ("fault", "rule"),
+    [
+        ("rare_draw", "conditional-parameter"),
+        ("empty_target", "conditional-parameter"),
+        ("late_freeze", "frozen-after-wrap"),
+        ("lone_metric", "divergent-collective"),
+        ("lone_validation", "divergent-collective"),
+    ],
+)
+def test_a_fault_far_into_the_schedule_is_found(fault, rule, tmp_path):
+    code, report = run(PLAIN, "--fault", fault, "--accumulate", "4", cwd=tmp_path)
+    finding = report["findings"][0]
+    assert (code, finding["rule"]) == (1, rule)
+    assert any(line.endswith(f"# {fault}") for line in shown_lines(finding))
+
+
+def test_a_shell_script_is_followed_into_spawned_ranks_of_uneven_length(tmp_path):
+    wrapper = tmp_path / "launch.sh"
+    wrapper.write_text(
+        f"mkdir logs && {sys.executable} {PLAIN} --spawn --find-unused --fault uneven | tee logs/out"
+    )
+    code, report = run("--", "bash", wrapper, cwd=tmp_path)
+    assert (code, report["setting"]) == (1, "find_unused_parameters")
+    assert report["findings"][0]["rule"] == "divergent-collective"
+    assert not (tmp_path / "logs").exists()

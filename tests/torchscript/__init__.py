@@ -1,0 +1,1 @@
+"""Tests of the TorchScript front end that need torch."""

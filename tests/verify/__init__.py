@@ -1,0 +1,1 @@
+"""Tests of `ddplint verify` and its runtime."""

@@ -1,0 +1,235 @@
+"""`ddplint verify` as a user runs it. Targets share commands, since each imports torch twice."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import jsonschema
+import pytest
+
+from verify.libraries import ROOT
+
+DDPLINT = Path(sys.executable).with_name("ddplint")
+SCHEMA = json.loads((ROOT / "schema/report.schema.json").read_text())
+SECOND = ["second.weight", "second.bias"]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("verify")
+    shutil.copy(Path(__file__).with_name("jobs.py"), folder)
+    (folder / "scratch").mkdir()
+    return folder
+
+
+def start(folder, *arguments, launcher=(), backend="gloo"):
+    """With a cache, so that a job is analysed once."""
+    variables = {name: value for name, value in os.environ.items() if name != "DDPLINT_NO_CACHE"}
+    return subprocess.Popen(
+        [*launcher, DDPLINT, "verify", f"--backend={backend}", "--steps=3", "--cache-dir=cache", *arguments],
+        cwd=folder,
+        env=variables | {"TMPDIR": str(folder / "scratch")},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def verify(folder, *arguments, launcher=()):
+    command = start(folder, "--output-format=json", *arguments, launcher=launcher)
+    output, errors = command.communicate(timeout=600)
+    assert output, errors
+    report = json.loads(output)
+    jsonschema.validate(report, SCHEMA)
+    return command.returncode, {each["target"].removeprefix("jobs.py:"): each for each in report["targets"]}
+
+
+def jobs(*names):
+    return [f"jobs.py:{name}" for name in names]
+
+
+def summary(target):
+    return [(seen["outcome"], seen["status"]) for seen in target["observed"].values()]
+
+
+def source_line(note):
+    return Path(note["file"]).read_text().splitlines()[note["line"] - 1].strip()
+
+
+@pytest.fixture(scope="module")
+def predicted(folder):
+    names = ("unused_layer", "rare_torch_drop", "rare_python_drop", "late_drop", "logging_on_one_rank")
+    more = ("own_wrapper_optimizer_and_cuda", "hidden_layer_on_example_inputs")
+    code, targets = verify(folder, "--all-settings", *jobs(*names, *more))
+    assert code == 1
+    return targets
+
+
+def test_every_prediction_is_confirmed(predicted):
+    outcomes = {name: [outcome for outcome, _ in summary(target)] for name, target in predicted.items()}
+    assert outcomes.pop("unused_layer") == ["unfinished_reduction", "ok", "ok"]
+    assert set(outcomes.pop("logging_on_one_rank")) == {"collective_mismatch"}
+    for name in ("own_wrapper_optimizer_and_cuda", "hidden_layer_on_example_inputs"):
+        assert set(outcomes.pop(name)) == {"silent_divergence"}
+    for default, find_unused, static in outcomes.values():
+        assert (default, find_unused) == ("unfinished_reduction", "ok")
+        assert static in ("unfinished_reduction", "graph_changed")
+    assert {status for target in predicted.values() for _, status in summary(target)} == {"confirmed"}
+
+
+@pytest.mark.parametrize("name", ["rare_torch_drop", "rare_python_drop"])
+def test_a_rate_of_one_in_a_thousand_shows_in_the_second_step(predicted, name):
+    seen = predicted[name]["observed"]["default"]
+    assert (seen["step"], seen["steps_run"], seen["replayed"]) == (2, 2, True)
+    assert sorted(seen["unused_on_some_ranks"] + seen["unused_on_all_ranks"]) == sorted(SECOND)
+    assert not predicted[name]["observed"]["find_unused_parameters"]["replayed"]
+
+
+def test_a_counter_jumps_to_the_step_that_fails(predicted):
+    seen = predicted["late_drop"]["observed"]["default"]
+    assert seen["step"] == 5001
+    assert seen["steps_run"] < 25
+
+
+def test_a_mismatch_names_each_ranks_collective_and_line(predicted):
+    first, second = predicted["logging_on_one_rank"]["observed"]["default"]["notes"]
+    assert first["message"] == "rank 0 waits in step 1 in all_reduce (1 x float32)"
+    assert source_line(first).startswith("dist.all_reduce(")
+    assert "rank 1 waits in step 1 in DDP's all_reduce for its gradients" in second["message"]
+
+
+@pytest.fixture(scope="module")
+def surprises(folder):
+    names = (
+        "unforeseen_barrier",
+        "unforeseen_cure",
+        "killed_rank",
+        "out_of_memory",
+        "sleeping_rank",
+        "own_error",
+    )
+    more = ("backward_on_one_rank", "message_taken_in_the_next_step", "missing")
+    command = start(folder, "--stall-timeout=2", *jobs(*names, *more))
+    text = command.communicate(timeout=600)[0]
+    assert command.returncode == 2
+    return text
+
+
+def section(surprises, name):
+    """From the target's heading to its last line."""
+    return surprises.split(f"jobs.py:{name}\n")[1].split("which says nothing about NCCL")[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "phrases"),
+    [
+        ("unforeseen_barrier", ["CONTRADICTED", 'predicted "runs"; collective_mismatch', "a bug in ddplint"]),
+        ("unforeseen_cure", ["CONTRADICTED", 'predicted "fails"; ran 3 steps cleanly', "a bug in ddplint"]),
+        ("killed_rank", ["not reached", "rank 1 was killed by signal 9", "could not be run"]),
+        ("out_of_memory", ["not reached", "can't allocate memory", "could not be run"]),
+        ("sleeping_rank", ["not reached", "hang in step 1", "rank 1 is idle in step 1", "time.sleep(1000)"]),
+        ("own_error", ["not reached", "error: KeyError: 'missing'", "not one of DDP's"]),
+        (
+            "backward_on_one_rank",
+            ["confirmed", "hang in step 1", "rank 0 waits in step 1", "| loss.backward()"],
+        ),
+        ("message_taken_in_the_next_step", ["confirmed", "cleanly", "2 ranks on the CPU with Gloo"]),
+    ],
+)
+def test_the_text_says_what_happened(surprises, name, phrases):
+    text = section(surprises, name)
+    assert [phrase for phrase in phrases if phrase not in text] == [], text
+
+
+def test_a_bad_target_does_not_stop_the_others(surprises):
+    assert "error: cannot verify jobs.py:missing: jobs.py has no function `missing`" in surprises
+
+
+def test_a_fix_is_run_on_copies_and_the_flags_cost_is_measured(folder):
+    before = (folder / "jobs.py").read_text()
+    code, targets = verify(folder, "--with-fix=freeze", "--measure-find-unused", *jobs("unused_layer"))
+    target = targets["unused_layer"]
+    assert (code, target["applied_fix"], summary(target)) == (0, "freeze", [("ok", "confirmed")] * 2)
+    assert target["observed"]["find_unused_parameters"]["unused_on_all_ranks"] == []
+    assert (folder / "jobs.py").read_text() == before
+    cost = target["find_unused_cost"]
+    low, high = cost["extra_seconds_quartiles"]
+    assert cost["steps"] == 12
+    assert cost["step_seconds"] > 0
+    assert low <= cost["extra_seconds"] <= high
+
+
+def test_a_fix_that_is_not_offered_is_an_error(folder, predicted):
+    code, targets = verify(folder, "--with-fix=nonsense", *jobs("unused_layer"))
+    assert code == 2
+    assert "no fix named `nonsense` can be applied to it; try find-unused-parameters, freeze" in str(targets)
+
+
+def test_under_torchrun_it_joins_the_job_and_reports_once(folder, predicted):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--no-python"]
+    torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    code, targets = verify(folder, "--ranks=5", *jobs("rare_torch_drop"), launcher=torchrun)
+    assert code == 1
+    assert summary(targets["rare_torch_drop"]) == [("unfinished_reduction", "confirmed")]
+    assert targets["rare_torch_drop"]["observed"]["default"]["ranks"] == 2
+
+
+def test_a_script_jumps_to_its_late_epoch_and_writes_no_file(folder):
+    shutil.copy(ROOT / "fixtures/scripts/plain.py", folder)
+    (folder / "old.txt").write_text("kept")
+    code, targets = verify(folder, "run", "--nproc-per-node", "8", "plain.py", "--fault", "late_freeze")
+    (target,) = targets.values()
+    assert (code, summary(target)) == (1, [("unfinished_reduction", "confirmed")])
+    assert target["observed"]["default"]["unused_on_all_ranks"] == ["boxes.weight", "boxes.bias"]
+    assert (folder / "old.txt").read_text() == "kept"
+    assert not (folder / "results").exists()
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def test_no_process_outlives_an_interrupted_command(folder):
+    command = start(folder, "--stall-timeout=600", *jobs("starts_a_daemon"))
+    wait_until((folder / "pids").exists)
+    processes = [Path("/proc", pid) for pid in (folder / "pids").read_text().split()]
+    assert all(process.exists() for process in processes)
+    command.send_signal(signal.SIGINT)
+    assert command.wait(timeout=60) == 2
+    assert not any(path.exists() for path in (*processes, *(folder / "scratch").glob("ddplint-*")))
+
+
+def test_nor_one_that_is_killed(tmp_path):
+    """The guard alone, with a shell as the command and `sleep` as the ranks."""
+    program = """
+import os, pathlib, subprocess, sys
+from ddplint.verify import reaper
+def work():
+    child = subprocess.Popen(["sleep", "1000"], start_new_session=True)
+    print(os.getppid(), os.getpid(), child.pid, flush=True)
+    child.wait()
+reaper.guard(work, pathlib.Path(sys.argv[1]))
+"""
+    shell = ["sh", "-c", '"$@"; exit', "sh", sys.executable, "-c", program, tmp_path]
+    command = subprocess.Popen(shell, stdout=subprocess.PIPE, text=True)
+    _, *processes = (Path("/proc", pid) for pid in command.stdout.readline().split())
+    assert [process.exists() for process in processes] == [True, True]
+    command.kill()
+    assert command.stdout.read() == ""  # The guard has ended too.
+    assert not any(path.exists() for path in (*processes, tmp_path))
+
+
+@pytest.mark.skipif(Path("/dev/nvidiactl").exists(), reason="there is a GPU")
+def test_asking_for_nccl_without_a_gpu_is_a_clear_error(folder, predicted):
+    command = start(folder, *jobs("unused_layer"), backend="nccl")
+    output, errors = command.communicate(timeout=600)
+    assert (command.returncode, output) == (2, "")
+    assert "NCCL cannot be used: this torch" in errors

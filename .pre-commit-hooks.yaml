@@ -8,3 +8,6 @@
   always_run: true
   pass_filenames: false
   require_serial: true
+  # Without these it would run at every stage that is installed, such as commit-msg and post-checkout.
+  stages: [pre-commit, pre-merge-commit, pre-push, manual]
+  minimum_pre_commit_version: "3.2.0"

@@ -40,6 +40,11 @@ bool isForeign(const fs::path &folder) {
          fs::exists(folder / "conda-meta", error);
 }
 
+bool definesJob(llvm::StringRef source) {
+  source.consume_front("\uFEFF");
+  return ("\n" + source.str()).find("\ndef job()") != std::string::npos;
+}
+
 std::vector<std::string> findJobs() {
   std::vector<std::string> jobs;
   std::error_code error;
@@ -50,8 +55,7 @@ std::vector<std::string> findJobs() {
     if (entry->is_directory(error) && isForeign(path))
       entry.disable_recursion_pending();
     else if (path.extension() == ".py" && entry->is_regular_file(error) &&
-             access(path.c_str(), R_OK) == 0 &&
-             ("\n" + readFile(path)).find("\ndef job()") != std::string::npos)
+             access(path.c_str(), R_OK) == 0 && definesJob(readFile(path)))
       jobs.push_back(path.lexically_normal());
   }
   llvm::sort(jobs);
@@ -90,20 +94,22 @@ int runInit(std::vector<std::string> targets) {
     targets.emplace_back(kStarterFile);
 
   std::string text = exists ? readFile(file) : "";
+  const std::size_t old_size = text.size();
   if (!text.empty())
     text += text.ends_with('\n') ? "\n" : "\n\n";
   text += tableFor(targets);
+  if (text.find("\r\n") != std::string::npos) // The new lines end as the file's own do.
+    for (std::size_t at = old_size; (at = text.find('\n', at)) != std::string::npos; at += 2)
+      text.insert(at, "\r");
   requireToml(text, file);
-  const fs::perms permissions = fs::status(file).permissions();
-  writeFile(file, text);
-  if (exists)
-    fs::permissions(file, permissions);
+  std::map<fs::path, std::string_view> texts{{file, text}};
+  if (needs_starter)
+    texts.emplace(kStarterFile, kStarterJob);
+  writeFiles(texts);
   std::cout << "added [tool.ddplint] to pyproject.toml, with "
             << printable(llvm::join(targets, ", ")) << '\n';
-  if (needs_starter) {
-    writeFile(kStarterFile, kStarterJob);
+  if (needs_starter)
     std::cout << "wrote " << kStarterFile << "; put your model in it\n";
-  }
   std::cout << "next: ddplint check\n";
   return 0;
 }

@@ -7,11 +7,17 @@
 #include "cli/script_target.h"
 #include "cli/verify_command.h"
 #include "support/error.h"
-#include "support/process.h"
+#include "support/files.h"
+#include "support/memory.h"
+#include "support/watchdog.h"
 
 #include <CLI/CLI.hpp>
 
+#include <cstring>
+#include <fcntl.h>
 #include <iostream>
+#include <sstream>
+#include <unistd.h>
 
 namespace ddplint {
 namespace {
@@ -38,6 +44,13 @@ void addTargetOptions(CLI::App &command, TargetOptions &options) {
   command.add_option("--timeout", options.timeout, "Seconds that one eager job may take")
       ->check(CLI::PositiveNumber)
       ->capture_default_str();
+  command
+      .add_option_function<std::uint64_t>(
+          "--max-memory", setMemoryLimit,
+          "Such as 8G; by default, nine tenths of what the machine has to spare")
+      ->transform(CLI::AsSizeValue(false).description(""))
+      ->type_name("SIZE")
+      ->envname("DDPLINT_MAX_MEMORY");
   command.add_option("--python", options.python,
                      "The interpreter that has your torch, or its environment");
   command.add_option("--cache-dir", options.cache_dir,
@@ -246,24 +259,41 @@ int run(int argc, char **argv) {
   } catch (const CLI::ParseError &error) {
     return app.exit(error) == 0 ? 0 : kCouldNotTell;
   }
-  if (!std::cout.flush())
-    throw InputError("cannot write to standard output");
   return code;
+}
+
+/// The exit code, and the error if there was one.
+std::pair<int, std::string> runOrFail(int argc, char **argv) {
+  try {
+    startWatchdog();
+    return {run(argc, argv), ""};
+  } catch (const InputError &error) {
+    return {kCouldNotTell, error.what()};
+  } catch (const std::system_error &error) {
+    return {kCouldNotTell, error.what()};
+  } catch (const std::exception &error) {
+    return {kCouldNotTell, std::string("this is a fault in ddplint: ") + error.what()};
+  }
 }
 
 } // namespace
 } // namespace ddplint
 
 int main(int argc, char **argv) {
-  ddplint::handleSignals();
-  try {
-    return ddplint::run(argc, argv);
-  } catch (const ddplint::StopRequested &) {
-    std::cerr << "error: interrupted\n";
-  } catch (const ddplint::InputError &error) {
-    std::cerr << "error: " << error.what() << '\n';
-  } catch (const std::exception &error) {
-    std::cerr << "error: this is a fault in ddplint: " << error.what() << '\n';
-  }
+  // If a standard stream is closed, one of our own files would take its number.
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO})
+    if (fcntl(stream, F_GETFD) < 0)
+      open("/dev/null", O_RDONLY);
+
+  // Written in one piece, so that giving up leaves no half report and a failure has its reason.
+  std::stringbuf output;
+  std::streambuf *const original = std::cout.rdbuf(&output);
+  auto [code, error] = ddplint::runOrFail(argc, argv);
+  std::cout.rdbuf(original);
+  if (!ddplint::writeAll(STDOUT_FILENO, output.view()) && error.empty())
+    error = std::string("cannot write to standard output: ") + std::strerror(errno);
+  if (error.empty())
+    return code;
+  std::cerr << "error: " << error << '\n';
   return ddplint::kCouldNotTell;
 }

@@ -29,7 +29,9 @@ void show(const std::stop_token &stop, const std::function<std::string()> &descr
 
 Progress::Progress(std::function<std::string()> describe) {
   const char *terminal = std::getenv("TERM");
-  if (isatty(STDERR_FILENO) != 0 && (terminal == nullptr || std::string_view(terminal) != "dumb"))
+  // pre-commit lends a terminal, but shows what was written only afterwards.
+  if (isatty(STDERR_FILENO) != 0 && std::getenv("PRE_COMMIT") == nullptr &&
+      (terminal == nullptr || std::string_view(terminal) != "dumb"))
     thread_ = std::jthread(show, std::move(describe));
 }
 

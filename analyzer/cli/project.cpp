@@ -3,6 +3,7 @@
 #include "cli/script_target.h"
 #include "report/text.h"
 #include "support/error.h"
+#include "support/watchdog.h"
 
 namespace ddplint {
 namespace {
@@ -105,8 +106,10 @@ Project openProject(const ProjectOptions &options) {
     project.targets.back().target = target;
   }
   bool has_library_target = false;
+  double seconds = 0;
   for (ConfiguredTarget &target : project.targets) {
     applyCommandLine(options, target);
+    seconds += target.options.timeout;
     if (isLibraryTarget(target.target)) {
       target.target += shellWords(options.library_options);
       has_library_target = true;
@@ -115,6 +118,7 @@ Project openProject(const ProjectOptions &options) {
   if (!has_library_target && !options.library_options.empty())
     throw InputError(options.library_options.front() +
                      " is for hf:, timm: and torchvision: targets");
+  limitOwnTime(seconds);
   if (project.is_whole)
     fs::current_path(config.folder);
   return project;

@@ -49,10 +49,16 @@ std::vector<std::string> pythonCommand(const std::string &requested, const std::
   return {interpreterOf(requested), "-m", module};
 }
 
+ProcessLimits captureLimits(int timeout, std::size_t jobs) {
+  constexpr double kSecondsToImport = 300;
+  return {.seconds = kSecondsToImport + static_cast<double>(timeout) * static_cast<double>(jobs)};
+}
+
 std::string readAnswer(const std::string &stem, const std::string &python,
                        const ProcessResult &result) {
-  if (fs::exists(stem + ".error"))
-    throw InputError(readFile(stem + ".error"));
+  if (const std::string error = fs::exists(stem + ".error") ? readFile(stem + ".error") : "";
+      !error.empty())
+    throw InputError(error);
   if (!fs::exists(stem + ".json"))
     throw InputError(result.output.empty()
                          ? python + " ended with status " + std::to_string(result.status)

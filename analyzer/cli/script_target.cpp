@@ -93,8 +93,9 @@ Graph captureScript(const LoadedTarget &script, const TargetOptions &options) {
                                  "--overlay=" + script.overlay, "--", stem, script.target});
   const ProcessResult result = [&] {
     const Progress progress([&] { return lastLine(stem + ".log"); });
-    return runProcess(command);
+    return runProcess(command, captureLimits(options.timeout, 1));
   }();
+  folder.requireRoom();
   if (!options.script_log.empty() && script.overlay.empty() && fs::exists(stem + ".log"))
     writeFile(options.script_log, readFile(stem + ".log"));
   return parseGraph(readAnswer(stem, command.front(), result));

@@ -117,8 +117,9 @@ void captureJobs(std::vector<LoadedTarget *> &jobs, const TargetOptions &options
     command.push_back(job->target);
   const ProcessResult result = [&] {
     const Progress progress([&] { return describeCaptures(jobs, folder.path()); });
-    return runProcess(command);
+    return runProcess(command, captureLimits(options.timeout, jobs.size()));
   }();
+  folder.requireRoom();
 
   for (std::size_t index = 0; index < jobs.size(); ++index)
     attempt(*jobs[index], [&] {

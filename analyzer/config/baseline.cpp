@@ -20,15 +20,19 @@ Baseline::Baseline(const fs::path &file) : file_(fs::absolute(file).lexically_no
   if (std::error_code error; !fs::exists(file_, error))
     return;
   try {
-    const Json json = Json::parse(readFile(file_));
-    if (json.at("version") != kBaselineVersion)
-      throw InputError(file_.string() + " is a baseline of another version of ddplint");
-    for (const Json &entry : json.at("findings"))
+    // Not ordered_json: it copies an object as it grows, which a deep one would not survive.
+    const auto json = nlohmann::json::parse(readFile(file_));
+    if (const auto version = json.at("version").get<double>(); version != kBaselineVersion)
+      throw InputError(file_.string() +
+                       (version > kBaselineVersion
+                            ? " is the baseline of a newer ddplint; upgrade this one"
+                            : " is no baseline: it has an unknown version"));
+    for (const auto &entry : json.at("findings").get_ref<const nlohmann::json::array_t &>())
       entries_.insert({entry.at("target"), entry.at("rule"), entry.value("code", ""),
                        entry.value("parameters", std::set<std::string>())});
   } catch (const Json::exception &error) {
-    throw InputError(file_.string() +
-                     " is no baseline: " + llvm::StringRef(error.what()).split("] ").second.str());
+    throw InputError(file_.string() + " is no baseline: " +
+                     printable(llvm::StringRef(error.what()).split("] ").second));
   }
 }
 

@@ -57,7 +57,9 @@ std::vector<IgnoreComment> findIgnoreComments(const std::string &file, std::stri
   std::size_t placed = 0;
   StringRef quote;
   int number = 0;
-  for (StringRef line : llvm::split(StringRef(source), '\n')) {
+  StringRef text(source);
+  text.consume_front("\uFEFF");
+  for (StringRef line : llvm::split(text, '\n')) {
     ++number;
     line = line.rtrim('\r');
     const std::size_t start = commentStart(line, quote);

@@ -5,6 +5,7 @@
 #include "support/files.h"
 
 #include <llvm/ADT/STLExtras.h>
+#include <llvm/ADT/StringRef.h>
 #define TOML_ENABLE_FORMATTERS 0
 #include <toml++/toml.h>
 
@@ -14,6 +15,9 @@ namespace ddplint {
 namespace {
 
 namespace fs = std::filesystem;
+using namespace std::string_view_literals;
+
+constexpr unsigned kLongestTypo = 3;
 
 [[noreturn]] void fail(const fs::path &file, const toml::source_region &where,
                        std::string_view message) {
@@ -106,7 +110,10 @@ private:
     for (const auto &[key, value] : table)
       if (const std::string nearest = nearestName(key.str(), known); nearest != key.str())
         fail(config_.file, key.source(),
-             "there is no key `" + std::string(key.str()) + "`; the nearest is `" + nearest + "`");
+             "there is no key `" + std::string(key.str()) + "`; the nearest is `" + nearest + "`" +
+                 (llvm::StringRef(nearest).edit_distance(key.str()) > kLongestTypo
+                      ? ", unless the file is for a newer ddplint"
+                      : ""));
   }
 
   [[noreturn]] void expected(const toml::node &node, const std::string &key,
@@ -160,6 +167,8 @@ private:
 
 std::optional<Config> readConfig(const fs::path &file) {
   const std::string text = readFile(file);
+  if (text.find("d\0d\0p\0l\0i\0n\0t"sv) != std::string::npos)
+    throw InputError(shortPath({file}) + " is saved as UTF-16, and TOML must be UTF-8");
   if (text.find("ddplint") == std::string::npos) // Another tool's mistakes are not ours to report.
     return std::nullopt;
   const toml::table document = parse(text, file);

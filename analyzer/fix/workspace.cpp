@@ -5,31 +5,10 @@
 
 #include <llvm/ADT/STLExtras.h>
 
-#include <cstring>
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 namespace ddplint {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// Like writeFile, but the file keeps its mode and its owner.
-void replaceContents(const std::string &path, std::string_view text) {
-  const std::string aside = path + "." + std::to_string(getpid()) + ".fixed";
-  writeFile(aside, text);
-  struct stat status {};
-  if (stat(path.c_str(), &status) == 0) {
-    // Only root may give a file away, and for anyone else it is usually theirs already.
-    [[maybe_unused]] const int owned = chown(aside.c_str(), status.st_uid, status.st_gid);
-    if (chmod(aside.c_str(), status.st_mode) == 0 && std::rename(aside.c_str(), path.c_str()) == 0)
-      return;
-  }
-  const std::string reason = std::strerror(errno);
-  std::remove(aside.c_str());
-  throw InputError("cannot write " + path + ": " + reason);
-}
 
 } // namespace
 
@@ -50,6 +29,7 @@ const Source *Workspace::source(const std::string &path) {
       const std::string &text = edited_.contains(real) ? edited_[real] : original_[real];
       entry->second = std::make_unique<Source>(real, text, askPython({"tree", stash(text)}));
     } catch (const InputError &) {
+      scratch_.requireRoom();
       return nullptr; // Its fixes are then shown as snippets.
     }
   }
@@ -61,7 +41,8 @@ std::string Workspace::overlay(const Texts &trial) {
   for (const Texts *texts : {&std::as_const(edited_), &trial})
     for (const auto &[path, text] : *texts) {
       const fs::path copy = folder / fs::path(path).relative_path();
-      fs::create_directories(copy.parent_path());
+      std::error_code reported_by_writing;
+      fs::create_directories(copy.parent_path(), reported_by_writing);
       writeFile(copy, text);
     }
   return folder;
@@ -103,15 +84,9 @@ void Workspace::save() const {
     if ((fs::status(path).permissions() & fs::perms::owner_write) == fs::perms::none)
       throw InputError(path + " is read-only; no file was edited");
   }
-  std::vector<std::string> written;
   try {
-    for (const auto &[path, text] : edited_) {
-      replaceContents(path, text);
-      written.push_back(path);
-    }
+    writeFiles({edited_.begin(), edited_.end()});
   } catch (const InputError &error) {
-    for (const std::string &path : written)
-      replaceContents(path, original_.at(path));
     throw InputError(error.what() + std::string("; no file was edited"));
   }
 }

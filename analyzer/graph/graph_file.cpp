@@ -6,6 +6,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include <utility>
+
 namespace ddplint {
 namespace {
 
@@ -49,6 +51,15 @@ template <std::size_t Index = 0> Event emptyEvent(std::size_t index) {
   return Event(std::in_place_index<Index>);
 }
 
+/// The library would wrap or truncate it without a word.
+template <class T> void requireInteger(const Json &json) {
+  if (json.is_number() &&
+      (json.is_number_float() ||
+       !(json.is_number_unsigned() ? std::in_range<T>(json.get<std::uint64_t>())
+                                   : std::in_range<T>(json.get<std::int64_t>()))))
+    throw InputError("the graph is damaged: " + json.dump() + " is out of range or not whole");
+}
+
 template <class T> void read(const Json &json, T &value);
 
 /// A field that is missing or null keeps its default.
@@ -72,7 +83,12 @@ template <class T> void read(const Json &json, T &value) {
   } else if constexpr (requires { value.emplace_back(); }) {
     for (const Json &item : json.get_ref<const Json::array_t &>())
       read(item, value.emplace_back());
+  } else if constexpr (std::is_same_v<T, std::array<Id, kRanks>>) {
+    for (std::size_t rank = 0; rank < value.size(); ++rank)
+      read(json.at(rank), value[rank]);
   } else if constexpr (!std::is_class_v<T> || requires { value.begin(); }) {
+    if constexpr (std::signed_integral<T>)
+      requireInteger<T>(json);
     json.get_to(value);
   } else {
     fields(value, FieldReader{json.get_ref<const Json::object_t &>()});
@@ -135,6 +151,7 @@ Graph parseGraph(std::string_view text) {
     const Json json = Json::parse(text);
     if (!json.is_object() || json.value("format", Json()) != kFormat)
       throw InputError("this JSON file is not a ddplint graph");
+    requireInteger<int>(json.at("version"));
     if (const int version = json.at("version"); version < 1 || version > kGraphVersion)
       throw InputError("the graph has format version " + std::to_string(version) +
                        ", and this ddplint reads up to version " + std::to_string(kGraphVersion));

@@ -2,6 +2,7 @@
 #include "report/text.h"
 
 #include <llvm/ADT/StringExtras.h>
+#include <llvm/Support/JSON.h>
 #include <llvm/Support/xxhash.h>
 #include <nlohmann/json.hpp>
 
@@ -35,12 +36,19 @@ Json artifact(const std::string &file) {
     uri += llvm::isAlnum(c) || llvm::StringRef("/-._~").contains(c)
                ? std::string(1, c)
                : "%" + llvm::toHex(llvm::StringRef(&c, 1));
-  return {{"uri", uri}};
+  if (path.starts_with('/'))
+    return {{"uri", uri}};
+  return {{"uri", uri}, {"uriBaseId", "%SRCROOT%"}};
 }
 
+/// A byte order mark does not count. A line that is not UTF-8 is taken to have one byte for each.
 std::size_t characterColumn(std::string_view line, int byte_column) {
   const std::size_t before = std::max(byte_column, 1) - 1;
-  return before > line.size() ? before + 1 : characters(line.substr(0, before)) + 1;
+  if (before > line.size() || !llvm::json::isUTF8(line))
+    return before + 1;
+  llvm::StringRef start = line.substr(0, before);
+  start.consume_front("\uFEFF");
+  return characters(start) + 1;
 }
 
 Json location(const Place &place) {

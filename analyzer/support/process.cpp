@@ -1,6 +1,9 @@
 #include "support/process.h"
 
 #include "support/error.h"
+#include "support/files.h"
+#include "support/keeper.h"
+#include "support/memory.h"
 
 #include <array>
 #include <cerrno>
@@ -8,7 +11,6 @@
 #include <cstdlib>
 #include <cstring>
 #include <fcntl.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -16,24 +18,7 @@ namespace ddplint {
 namespace {
 
 constexpr std::size_t kOutputKept = std::size_t{1} << 20;
-constexpr int kSignalBase = 128;
-
-constexpr int kCouldNotTell = 2;
-
-volatile std::sig_atomic_t running_child = 0;
-volatile std::sig_atomic_t interrupted = 0;
-
-/// The first signal lets a child clean up after itself. The second does not wait.
-void onStopSignal(int) {
-  if (running_child > 0 && interrupted == 0) {
-    interrupted = 1;
-    kill(running_child, SIGTERM);
-    return;
-  }
-  constexpr std::string_view kMessage = "error: interrupted\n";
-  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
-  _exit(kCouldNotTell);
-}
+constexpr std::size_t kProbeBytes = std::size_t{16} << 10;
 
 /// Closes both ends on exec, so that the parent sees the end of the stream.
 std::array<int, 2> makePipe() {
@@ -60,28 +45,20 @@ std::string drain(int descriptor) {
   return text;
 }
 
-[[noreturn]] void becomeCommand(char *const *arguments, int output, int failure) {
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  std::signal(SIGPIPE, SIG_DFL);
-  dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
-  dup2(output, STDOUT_FILENO);
-  dup2(output, STDERR_FILENO);
-  execvp(arguments[0], arguments);
-  const char *reason = std::strerror(errno);
-  [[maybe_unused]] const ssize_t written = write(failure, reason, std::strlen(reason));
-  _exit(EXIT_FAILURE);
+std::filesystem::path temporaryRoot() {
+  const char *chosen = std::getenv("TMPDIR");
+  return chosen != nullptr && *chosen != '\0' ? chosen : "/tmp";
+}
+
+[[noreturn]] void refuseTemporaryRoot() {
+  const std::string reason = std::strerror(errno);
+  throw InputError("cannot write in the temporary folder " + temporaryRoot().string() + ": " +
+                   reason + "; TMPDIR names another");
 }
 
 } // namespace
 
-void handleSignals() {
-  std::signal(SIGPIPE, SIG_IGN); // A closed pipe is then a failed write, which is reported.
-  for (const int number : {SIGINT, SIGTERM, SIGHUP})
-    if (std::signal(number, onStopSignal) == SIG_IGN)
-      std::signal(number, SIG_IGN); // As under nohup.
-}
-
-ProcessResult runProcess(const std::vector<std::string> &command) {
+ProcessResult runProcess(const std::vector<std::string> &command, const ProcessLimits &limits) {
   std::vector<std::string> words = command;
   std::vector<char *> arguments;
   arguments.reserve(words.size() + 1);
@@ -89,28 +66,32 @@ ProcessResult runProcess(const std::vector<std::string> &command) {
     arguments.push_back(word.data());
   arguments.push_back(nullptr);
 
+  memoryLimit(); // Settled before the fork, so that every program gets the same.
+  auto lock = holdOffQuitting();
   const auto output = makePipe();
   const auto failure = makePipe();
-  const pid_t child = fork();
-  if (child == 0)
-    becomeCommand(arguments.data(), output[1], failure[1]);
-  running_child = child;
-  const std::string fork_failure = child < 0 ? std::strerror(errno) : "";
+  const Launch launch{arguments.data(), output[1], failure[1], getpid(), limits};
+  const pid_t keeper = fork();
+  if (keeper == 0)
+    becomeKeeper(launch);
+  std::string reason = keeper < 0 ? std::strerror(errno) : "";
   close(output[1]);
   close(failure[1]);
-  const std::string reason = fork_failure + drain(failure[0]);
 
   ProcessResult result;
-  result.output = drain(output[0]);
-  int status = 0;
-  while (child > 0 && waitpid(child, &status, 0) < 0 && errno == EINTR) {
+  {
+    const Cleanup reaping([&] {
+      // The pipe ends only once the keeper is exiting, so the signal matters only to the watchdog.
+      if (int status = 0;
+          keeper > 0 && kill(keeper, SIGTERM) == 0 && waitpid(keeper, &status, 0) > 0)
+        result.status = WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_FAILURE;
+    });
+    lock.unlock();
+    reason += drain(failure[0]);
+    result.output = drain(output[0]);
   }
-  running_child = 0;
-  if (interrupted != 0)
-    throw StopRequested();
   if (!reason.empty())
     throw InputError("cannot run " + command.front() + ": " + reason);
-  result.status = WIFEXITED(status) ? WEXITSTATUS(status) : kSignalBase + WTERMSIG(status);
   return result;
 }
 
@@ -126,17 +107,27 @@ std::string findPython(const std::string &requested) {
 }
 
 ScratchFolder::ScratchFolder() {
-  std::error_code error;
-  std::string pattern = (std::filesystem::temp_directory_path(error) / "ddplint-XXXXXX").string();
-  if (error || mkdtemp(pattern.data()) == nullptr)
-    throw InputError("cannot make a temporary folder: " +
-                     (error ? error.message() : std::strerror(errno)));
+  const auto lock = holdOffQuitting();
+  // Absolute, since ddplint and the job may both change their working folder.
+  std::string pattern = std::filesystem::absolute(temporaryRoot()) / "ddplint-XXXXXX";
+  if (mkdtemp(pattern.data()) == nullptr)
+    refuseTemporaryRoot();
   path_ = pattern;
+  removal_.emplace([this] {
+    std::error_code ignored;
+    std::filesystem::remove_all(path_, ignored);
+  });
+  requireRoom();
 }
 
-ScratchFolder::~ScratchFolder() {
-  std::error_code ignored;
-  std::filesystem::remove_all(path_, ignored);
+void ScratchFolder::requireRoom() const {
+  const auto lock = holdOffQuitting();
+  const std::filesystem::path probe = path_ / ".probe"; // Only a write shows a quota.
+  const int descriptor = open(probe.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
+  const bool written = descriptor >= 0 && writeAll(descriptor, std::string(kProbeBytes, '.'));
+  if (descriptor < 0 || close(descriptor) != 0 || !written)
+    refuseTemporaryRoot();
+  unlink(probe.c_str());
 }
 
 } // namespace ddplint

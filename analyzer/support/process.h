@@ -1,7 +1,10 @@
 // Running other programs: the user's Python, the compiler and the archive reader.
 #pragma once
 
+#include "support/watchdog.h"
+
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -12,33 +15,34 @@ struct ProcessResult {
   std::string output; ///< The end of what it wrote to standard output and standard error.
 };
 
-/// Runs `command` to its end, with nothing on standard input. It does not outlive this process.
-/// Throws InputError if it cannot be started.
-ProcessResult runProcess(const std::vector<std::string> &command);
+/// Past one of these the program is killed, and its output ends with the reason.
+struct ProcessLimits {
+  double seconds = 1800;
+  std::size_t processes = 4096;
+};
+
+/// Runs `command` to its end, with nothing on standard input and within memoryLimit(). Nothing that
+/// it starts outlives it or this process. Throws InputError if it cannot be started.
+ProcessResult runProcess(const std::vector<std::string> &command, const ProcessLimits &limits = {});
 
 /// The interpreter that has the user's torch: `requested` if not empty, else $DDPLINT_PYTHON, else
 /// the one beside this program, else `python3` on the path.
 std::string findPython(const std::string &requested);
 
-/// A private folder that is removed with this object.
+/// A private folder that is removed with this object. Throws InputError if none can be written.
 class ScratchFolder {
 public:
   ScratchFolder();
-  ~ScratchFolder();
-  ScratchFolder(const ScratchFolder &) = delete;
-  ScratchFolder &operator=(const ScratchFolder &) = delete;
 
   const std::filesystem::path &path() const { return path_; }
 
+  /// Throws InputError if its disk is full. Whatever a program left in it is then not to be
+  /// trusted.
+  void requireRoom() const;
+
 private:
   std::filesystem::path path_;
+  std::optional<Cleanup> removal_;
 };
-
-/// Not an InputError, so that it ends the command and not only one target.
-struct StopRequested {};
-
-/// From now on Ctrl-C ends the program with a message and exit code 2, or while `runProcess` waits,
-/// ends the child and throws StopRequested.
-void handleSignals();
 
 } // namespace ddplint

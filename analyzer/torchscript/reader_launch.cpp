@@ -74,6 +74,7 @@ public:
       const ProcessResult result = runProcess(command);
       if (result.status == 0)
         return readFile(output);
+      scratch_.requireRoom();
       const std::string space = namespaceAtFault(result.output);
       if (space.empty() || !refreshed.insert(space).second)
         throw InputError(describeFailure(result));
@@ -127,6 +128,7 @@ private:
     command.insert(command.end(), {"-std=c++20", "-w", source, "-o", aside()});
     for (const std::string &flag : lines(ask({"flags"})))
       command.push_back(flag);
+    const Cleanup removal([partial = aside()] { unlink(partial.c_str()); });
     ProcessResult result;
     try {
       result = runProcess(command);
@@ -167,7 +169,8 @@ private:
     const llvm::StringRef missing = unknownOperator(result.output);
     if (!missing.empty())
       return "the archive uses the operator " + missing.str() +
-             ", which no package installed for " + python_ + " defines";
+             ", which no package installed for " + python_ +
+             " defines; a newer torch may have saved it";
     if (result.output.empty())
       return "libtorch crashed on the archive (status " + std::to_string(result.status) + ")";
     return "libtorch cannot load the archive: " + firstLines(result.output);

@@ -74,7 +74,8 @@ std::vector<Account> launch(const std::vector<const RunPlan *> &runs, const Laun
   writeFile(folder / "plan.json", plan.dump(-1, ' ', false, Json::error_handler_t::replace));
 
   python.push_back(folder);
-  const ProcessResult result = runProcess(python);
+  // The ranks have a stall timeout, and may run for as long as they make progress.
+  const ProcessResult result = runProcess(python, {.seconds = std::numeric_limits<double>::max()});
   if (fs::exists(folder / "error"))
     throw InputError(
         llvm::StringRef(readFile(folder / "error") + "\n" + result.output).trim().str());

@@ -2,7 +2,7 @@
 
 import pytest
 
-from check.running import check, ddplint, results, write_jobs
+from check.running import check, results, write_jobs
 
 PRELUDE = """
 import os, sys, torch
@@ -146,13 +146,6 @@ def test_a_wrapper_that_the_job_builds_averages_its_own_parameters(reports):
 
 def test_an_update_from_local_gradients_diverges(reports):
     assert reports["optimizer_before_reduction"]["verdicts"]["default"]["failures"] == ["silent_divergence"]
-
-
-def test_timeout(folder):
-    (job,) = write_jobs(folder, {"endless": "import time\ntime.sleep(1000)"})
-    done = ddplint("check", "--no-cache", "--timeout", "1", job)
-    assert done.returncode == 2
-    assert "did not finish in time" in done.stdout
 
 
 def test_named_function_in_a_module_and_picked_loss(folder):

@@ -34,10 +34,10 @@ def test_the_hook_stops_an_edit_to_an_imported_module(project, tmp_path):
     project.write("job.py", job())
     project.run("init")
     git(project, "init")
-    project.start(sys.executable, "-m", "pre_commit", "install")
+    project.start(sys.executable, "-m", "pre_commit", "install", "-t", "pre-commit", "-t", "commit-msg")
     good = commit(project)
     assert good.returncode == 0, good.stderr
-    assert "Passed" in good.stderr
+    assert good.stderr.count("Passed") == 1
 
     # Git sets variables that differ in each commit, and the cache must see past them.
     (entry,) = project.cache.glob("*entry")

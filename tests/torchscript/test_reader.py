@@ -3,6 +3,7 @@
 import os
 import pickle
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -48,6 +49,25 @@ def test_other_files_are_named_and_never_unpickled(check, save, tmp_path):
     assert reports[-1]["verdicts"]["default"]["result"] == "ok"
     assert done.returncode == 2
     assert not (tmp_path / "sprung").exists()
+
+
+def test_an_archive_from_a_newer_torch(check, save, tmp_path):
+    def edited(name, suffix, edit):
+        with zipfile.ZipFile(archive) as old, zipfile.ZipFile(tmp_path / name, "w") as new:
+            for record in old.namelist():
+                new.writestr(record, edit(old.read(record)) if record.endswith(suffix) else old.read(record))
+        return tmp_path / name
+
+    archive = save(nn.Linear(2, 2))
+    (version, operator), done = check(
+        edited("version.pt", "/version", lambda _: b"99\n"),
+        edited("operator.pt", ".py", lambda code: code.replace(b"torch.linear(", b"torch.not_yet(")),
+    )
+    assert "version 99" in version["error"]
+    assert "too old" in version["error"]
+    assert "aten::not_yet" in operator["error"]
+    assert "a newer torch" in operator["error"]
+    assert done.returncode == 2
 
 
 @pytest.fixture

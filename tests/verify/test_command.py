@@ -207,24 +207,24 @@ def test_no_process_outlives_an_interrupted_command(folder):
     assert not any(path.exists() for path in (*processes, *(folder / "scratch").glob("ddplint-*")))
 
 
-def test_nor_one_that_is_killed(tmp_path):
+def test_nor_one_that_is_killed():
     """The guard alone, with a shell as the command and `sleep` as the ranks."""
     program = """
-import os, pathlib, subprocess, sys
+import os, subprocess
 from ddplint.verify import reaper
 def work():
     child = subprocess.Popen(["sleep", "1000"], start_new_session=True)
     print(os.getppid(), os.getpid(), child.pid, flush=True)
     child.wait()
-reaper.guard(work, pathlib.Path(sys.argv[1]))
+reaper.guard(work)
 """
-    shell = ["sh", "-c", '"$@"; exit', "sh", sys.executable, "-c", program, tmp_path]
+    shell = ["sh", "-c", '"$@"; exit', "sh", sys.executable, "-c", program]
     command = subprocess.Popen(shell, stdout=subprocess.PIPE, text=True)
     _, *processes = (Path("/proc", pid) for pid in command.stdout.readline().split())
     assert [process.exists() for process in processes] == [True, True]
     command.kill()
     assert command.stdout.read() == ""  # The guard has ended too.
-    assert not any(path.exists() for path in (*processes, tmp_path))
+    assert not any(path.exists() for path in processes)
 
 
 @pytest.mark.skipif(Path("/dev/nvidiactl").exists(), reason="there is a GPU")

@@ -8,8 +8,6 @@ import sys
 import warnings
 from pathlib import Path
 
-OLDEST_TORCH = (2, 6)
-
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -31,14 +29,10 @@ def main() -> None:
         from ddplint.capture.dependencies import dependencies
 
         dependencies.watch(args.targets, args.folder)
-    try:
-        import torch
-    except ImportError as error:
-        sys.exit(f"{sys.executable} cannot import torch ({error}); --python names another interpreter")
-    if tuple(int(part) for part in torch.__version__.split(".")[:2]) < OLDEST_TORCH:
-        sys.exit(
-            f"torch {torch.__version__} is too old; ddplint needs {'.'.join(map(str, OLDEST_TORCH))} or later"
-        )
+    from ddplint.capture.requirements import why_unusable
+
+    if reason := why_unusable():
+        sys.exit(reason)
 
     from ddplint.capture.launcher import capture_all
     from ddplint.capture.protocol import Job

@@ -112,6 +112,14 @@ def _is_under(path: str, name: str) -> bool:
     return steps[: len(wanted)] == wanted
 
 
+def _drop_own_frames(report: traceback.TracebackException) -> None:
+    own = (_OWN_FOLDER, *_LAUNCHERS, runpy.__file__, "<frozen")
+    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(own)]
+    for other in (report.__cause__, report.__context__, *(getattr(report, "exceptions", None) or ())):
+        if other is not None:
+            _drop_own_frames(other)
+
+
 def explain(error: BaseException) -> str:
     """The error as the user would have seen it, without capture's frames."""
     if isinstance(error, JobError):
@@ -119,10 +127,6 @@ def explain(error: BaseException) -> str:
     if isinstance(error, SystemExit):
         return f"the job called sys.exit({error.code!r})"
     report = traceback.TracebackException.from_exception(error)
-    report.stack[:] = [
-        f
-        for f in report.stack
-        if not f.filename.startswith((_OWN_FOLDER, *_LAUNCHERS, runpy.__file__, "<frozen"))
-    ]
-    headline = f"{type(error).__name__}: {error}".strip().splitlines()[0]
+    _drop_own_frames(report)
+    headline = f"{type(error).__name__}: {report}".strip().splitlines()[0]  # Its own `__str__` may raise.
     return f"the job raised {headline}\n{''.join(report.format()).rstrip()}"

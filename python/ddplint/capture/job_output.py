@@ -6,6 +6,14 @@ import os
 from pathlib import Path
 
 LINES_SHOWN = 15
+MAX_BYTES_KEPT = 64 << 20
+
+
+def limit_output(log: int) -> None:
+    """Keeps a job that prints without end from filling the disk. `log` is open for appending."""
+    if os.fstat(log).st_size > MAX_BYTES_KEPT:
+        os.ftruncate(log, 0)
+        os.write(log, f"[ddplint dropped more than {MAX_BYTES_KEPT >> 20} MiB of output here]\n".encode())
 
 
 def last_output(stem: Path) -> str:

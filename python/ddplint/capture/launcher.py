@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import gc
 import os
 import signal
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
@@ -16,11 +18,13 @@ from ddplint import overlay
 from ddplint.capture import branches, processes, worker
 from ddplint.capture.dependencies import dependencies
 from ddplint.capture.explorer import Explorer, NeedsRealWeights
-from ddplint.capture.job_output import last_output
+from ddplint.capture.job_output import last_output, limit_output
 from ddplint.capture.preload import preload
-from ddplint.capture.protocol import RANKS, Job, JobError, NeedsSecondRank
+from ddplint.capture.protocol import OUT_OF_TIME, RANKS, Job, JobError, NeedsSecondRank
 from ddplint.capture.python_draws import PythonDraws
 from ddplint.capture.ranks import Ranks
+
+_WATCH_SECONDS = 0.25
 
 
 def capture_all(jobs: list[Job], folder: Path, timeout: float) -> None:
@@ -36,8 +40,9 @@ def capture_all(jobs: list[Job], folder: Path, timeout: float) -> None:
         pid, status = os.wait()
         stem = running.pop(pid, None)
         if stem and status:
-            message = f"this is a fault in ddplint: capture {processes.describe_end(status)}"
-            stem.with_suffix(".error").write_text(message + last_output(stem))
+            blame = "" if os.WIFSIGNALED(status) else "this is a fault in ddplint: "
+            message = f"{blame}the capture {processes.describe_end(status)}{last_output(stem)}"
+            stem.with_suffix(".error").write_text(message, errors="replace")
 
     for index, job in enumerate(jobs):
         while len(running) >= len(os.sched_getaffinity(0)):
@@ -59,10 +64,31 @@ def _capture_to_file(job: Job, stem: Path, draws: PythonDraws, timeout: float) -
         overlay.install(job.overlay)
         branches.parse.cache_clear()
     dependencies.begin_job(stem.with_suffix(".reads"))
+    deadline = time.monotonic() + timeout
     try:
-        stem.with_suffix(".json").write_text(_capture(job, draws, time.monotonic() + timeout))
+        with _watching(deadline):
+            graph = _capture(job, draws, deadline)
+        stem.with_suffix(".json").write_text(graph)
     except JobError as error:
         stem.with_suffix(".error").write_text(f"{error}{last_output(stem)}", errors="replace")
+
+
+@contextlib.contextmanager
+def _watching(deadline: float) -> Iterator[None]:
+    """By a timer, because a job can make any call here wait, as by closing its end of the channel."""
+
+    def look(*_: object) -> None:
+        limit_output(1)
+        if time.monotonic() > deadline:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            raise JobError(OUT_OF_TIME)
+
+    signal.signal(signal.SIGALRM, look)
+    signal.setitimer(signal.ITIMER_REAL, _WATCH_SECONDS, _WATCH_SECONDS)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 def _capture(job: Job, draws: PythonDraws, deadline: float) -> str:
@@ -71,7 +97,8 @@ def _capture(job: Job, draws: PythonDraws, deadline: float) -> str:
         os.ftruncate(1, 0)
         ranks = Ranks(count, deadline)
         if role := ranks.start():
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            for number in (signal.SIGTERM, signal.SIGALRM):
+                signal.signal(number, signal.SIG_DFL)
             processes.end_after(functools.partial(worker.serve, job, *role, draws, alone=count == 1))
         try:
             ranks.collect()  # Each answers once it has built the job.

@@ -23,7 +23,13 @@ _REWOUND = 97
 class Link:
     def __init__(self, channel: Connection) -> None:
         self._channel, self._pid = channel, os.getpid()
-        self._unanswered = False
+        self._unanswered = self._branching = False
+        os.register_at_fork(after_in_child=self._let_go)
+
+    def _let_go(self) -> None:
+        """The explorer learns of a crash when the channel closes, so the job's own forks must not hold it."""
+        if not self._branching:
+            self._channel.close()
 
     @property
     def is_ours(self) -> bool:
@@ -65,7 +71,10 @@ class Link:
                 with contextlib.suppress(Exception):
                     importlib.import_module(name)
         positions = processes.file_positions()
-        if not (child := processes.split()):
+        self._branching = True
+        child = processes.split()
+        self._branching = False
+        if not child:
             self._pid = os.getpid()
             return
         _, status = os.waitpid(child, 0)

@@ -70,5 +70,14 @@ def restore_file_positions(positions: dict[int, int]) -> None:
 
 
 def describe_end(status: int) -> str:
-    code = os.waitstatus_to_exitcode(status)
-    return f"was killed by {signal.Signals(-code).name}" if code < 0 else f"ended with status {code}"
+    return describe_exit(os.waitstatus_to_exitcode(status))
+
+
+def describe_exit(code: int) -> str:
+    """`code` is negative for a signal."""
+    if code >= 0:
+        return f"ended with status {code}"
+    if code == -signal.SIGPWR:  # From analyzer/support/keeper.cpp.
+        return "took too much memory; --max-memory sets the limit"
+    name = next((each.name for each in signal.Signals if each == -code), f"signal {-code}")
+    return f"was killed by {name}" + (", as happens when memory runs out" if code == -signal.SIGKILL else "")

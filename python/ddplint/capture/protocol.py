@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 from ddplint.capture.sites import Frame, Stack
 
 RANKS = 2
+OUT_OF_TIME = "the job did not finish in time; --timeout sets the limit"
 Fields = dict[str, Any]
 """An object of the graph file, with stacks and parameter keys still in place of their ids."""
 Arcs = dict[str, Counter[tuple[int, int]]]

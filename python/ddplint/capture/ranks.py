@@ -14,7 +14,7 @@ from typing import Any
 
 from ddplint.capture import processes
 from ddplint.capture.link import Link
-from ddplint.capture.protocol import JobError, Owner, Plan, Record
+from ddplint.capture.protocol import OUT_OF_TIME, JobError, Owner, Plan, Record
 
 
 class Ranks:
@@ -78,7 +78,7 @@ class Ranks:
         while awaited:
             ready: list[Any] = wait(list(awaited), max(self.deadline - time.monotonic(), 0))
             if not ready:
-                raise JobError("the job did not finish in time; --timeout sets the limit")
+                raise JobError(OUT_OF_TIME)
             rank = awaited.pop(ready[0])
             messages[rank] = self._receive(rank)
         return dict(sorted(messages.items()))

@@ -58,7 +58,7 @@ class Session(Observers):
             if not self.is_refused():
                 with self.values, self.calls, self.tracer.tracing():
                     backward(self.step(self.wrapper))
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
             record.error = job_loader.explain(error)
         self.steps_done += 1
         self.end_record(record)

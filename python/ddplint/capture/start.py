@@ -6,6 +6,8 @@ Only this package is lent. Putting its folder on the path would also lend the to
 import sys
 
 if __name__ == "__main__":
+    if sys.version_info[:2] < (3, 10):  # noqa: UP036
+        sys.exit(sys.executable + " is too old; ddplint needs Python 3.10 or later, which --python can name")
     if not getattr(sys.flags, "safe_path", False):
         del sys.path[0]  # This folder, whose modules must not stand in for anyone's.
 

@@ -18,7 +18,7 @@ def serve(job: Job, rank: int, link: Link, draws: PythonDraws, alone: bool) -> N
 
     try:
         session = Session(job, rank, draws, link.exchange, on_rank_dependence)
-    except (Exception, SystemExit) as error:
+    except BaseException as error:
         link.send("failed", job_loader.explain(error))
         return
     gc.freeze()  # A collection in a fork would touch, and so copy, every page.

@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 from ddplint.capture.job_output import last_output
+from ddplint.capture.processes import describe_exit
 from ddplint.script.isolation import isolated_environment, run_isolated
 from ddplint.script.settings import Settings
 
@@ -71,8 +72,8 @@ def main() -> None:
     elif status is None:
         error = "the script did not start to train in time; --timeout sets the limit"
     else:
-        error = f"the command ended with status {status} before it trained" if status else NO_DDP
-    args.stem.with_suffix(".error").write_text(error + last_output(args.stem))
+        error = f"before it trained, the command {describe_exit(status)}" if status else NO_DDP
+    args.stem.with_suffix(".error").write_text(error + last_output(args.stem), errors="replace")
 
 
 if __name__ == "__main__":

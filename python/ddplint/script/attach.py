@@ -11,6 +11,7 @@ import sys
 
 from ddplint import overlay
 from ddplint.capture import processes
+from ddplint.capture.requirements import why_unusable
 from ddplint.script import program
 from ddplint.script.settings import Settings
 
@@ -20,11 +21,15 @@ def main() -> None:
     settings = Settings.inherited()
     if settings.overlay:
         overlay.install(settings.overlay)
-    if importlib.util.find_spec("torch") is None:
-        settings.file(".error").write_text(
-            f"{sys.executable} has no torch; --python names another interpreter"
-        )
-        program.run(kind, name, arguments)
+    if reason := why_unusable():
+        settings.file(".error").write_text(reason, errors="replace")
+        if importlib.util.find_spec("torch"):  # It would train for real, unobserved.
+            settings.file(".done").touch()
+            sys.exit(1)
+        try:  # It may be a launcher that starts another interpreter.
+            program.run(kind, name, arguments)
+        except Exception as error:
+            sys.exit(f"{type(error).__name__}: {error}")
         settings.file(".error").unlink(missing_ok=True)
         return
 

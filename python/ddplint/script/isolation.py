@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO
 
 from ddplint.capture import processes
+from ddplint.capture.job_output import limit_output
 
 _SCHEDULER_PREFIXES = ("SLURM_", "OMPI_", "PMI_", "PMIX_", "MV2_", "LSB_", "JSM_", "TORCHELASTIC_", "PET_")
 _LAUNCHER_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "NODE_RANK", "GROUP_RANK")
@@ -80,6 +81,7 @@ def run_isolated(
             command, env=environment, stdout=log, stderr=log, start_new_session=True, preexec_fn=prepare
         )
         while process.poll() is None and not is_done() and time.monotonic() < deadline + 1:
+            limit_output(log.fileno())
             time.sleep(_POLL_SECONDS)
         return process.returncode
     finally:

@@ -35,7 +35,7 @@ def main() -> None:
     args = parser.parse_args()
     if sys.path[0] == os.getcwd():  # The user's own `random.py` must not stand in for the library's.
         del sys.path[0]
-    sys.exit(reaper.guard(functools.partial(_launch, args.folder), args.folder))
+    sys.exit(reaper.guard(functools.partial(_launch, args.folder)))
 
 
 if __name__ == "__main__":

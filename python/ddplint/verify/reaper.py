@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
-import shutil
 import signal
 import sys
 import time
@@ -45,9 +44,9 @@ def end_descendants() -> None:
                 os.waitpid(pid, 0)
 
 
-def guard(work: Callable[[], None], folder: Path) -> int:
+def guard(work: Callable[[], None]) -> int:
     """Run `work` in a child, and clean up after it. This process stays too small to be killed for memory."""
-    parent, stops = os.getppid(), []
+    stops = []
     adopt_orphans()
 
     def detached() -> None:
@@ -64,8 +63,6 @@ def guard(work: Callable[[], None], folder: Path) -> int:
         time.sleep(_POLL_SECONDS)
         ended, status = os.waitpid(child, os.WNOHANG)
     end_descendants()
-    if os.getppid() != parent:
-        shutil.rmtree(folder, ignore_errors=True)  # The command was killed before it could.
     if ended and status:
         print(f"the process that starts the ranks {processes.describe_end(status)}", file=sys.stderr)
     return 0 if ended and not status else 1

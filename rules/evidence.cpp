@@ -1,7 +1,7 @@
 #include "rules/evidence.h"
 
 #include "flow/hooks.h"
-#include "report/frameworks.h"
+#include "rules/frameworks.h"
 
 #include <llvm/ADT/STLExtras.h>
 

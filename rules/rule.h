@@ -51,12 +51,41 @@ struct Diagnosis {
   Id merge_at = kNone;
 };
 
+/// What a rule's findings do to a job.
+enum class Harm : std::uint8_t {
+  absence, ///< It fails because a parameter gets no gradient. One such cause can hide another.
+  stall,   ///< The ranks wait for each other.
+  error,   ///< It raises or drifts for any other reason.
+  advice,  ///< It runs, but can be improved.
+};
+
+/// The edit to try before DDP's flags. fix/proposal.cpp turns each into fixes.
+enum class Remedy : std::uint8_t {
+  flags, ///< No edit, so only the flags and the finding's help.
+  drop_flag,
+  freeze,         ///< Nothing uses the parameters, so freezing them is likely right.
+  freeze_earlier, ///< The job freezes them itself, too late.
+  remove_cut,     ///< Or freeze them, as for the next three.
+  use_output,
+  restore_path,
+  feed_checkpoint,
+  tolerate, ///< Only some steps use them, which is meant.
+  register_parameter,
+  call_wrapper,
+};
+
 struct Rule {
   const char *name;
   std::optional<Diagnosis> (*diagnose)(Evidence &evidence, const Symptom &symptom);
+  Harm harm;
+  Remedy remedy;
 };
 
-/// Every rule, sorted by name. No two claim the same symptom.
+/// Every rule, sorted by name. The first that claims a symptom gets it.
 llvm::ArrayRef<Rule> allRules();
+
+/// A name that is in no table, such as `unexplained-failure`, is an error with no edit.
+Harm harmOf(std::string_view rule);
+Remedy remedyOf(std::string_view rule);
 
 } // namespace ddplint

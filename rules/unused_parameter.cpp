@@ -1,5 +1,5 @@
-#include "report/frameworks.h"
 #include "rules/evidence.h"
+#include "rules/frameworks.h"
 
 namespace ddplint {
 

@@ -3,11 +3,13 @@
 
 #include "cache/dependency.h"
 #include "report/text.h"
+#include "support/environment.h"
 #include "support/error.h"
 #include "support/files.h"
 
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringExtras.h>
+#include <llvm/Support/Program.h>
 
 #include <iostream>
 #include <unistd.h>
@@ -20,30 +22,15 @@ namespace fs = std::filesystem;
 constexpr std::uintmax_t kMaxBytes = std::uintmax_t{256} << 20;
 constexpr const char *kExtension = ".ddplint-entry";
 
-fs::path variable(const char *name) {
-  const char *value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 fs::path chooseFolder(const TargetOptions &options) {
-  if (options.no_cache || !variable("DDPLINT_NO_CACHE").empty())
+  if (options.no_cache || !environmentValue("DDPLINT_NO_CACHE").empty())
     return {};
   if (!options.cache_dir.empty())
     return options.cache_dir;
-  if (fs::path chosen = variable("DDPLINT_CACHE_DIR"); !chosen.empty())
+  if (fs::path chosen = environmentValue("DDPLINT_CACHE_DIR"); !chosen.empty())
     return chosen;
-  if (const fs::path base = variable("XDG_CACHE_HOME"); base.is_absolute())
-    return base / "ddplint/answers";
-  const fs::path home = variable("HOME");
-  return home.is_absolute() ? home / ".cache/ddplint/answers" : fs::path();
-}
-
-fs::path findProgram(const std::string &name) {
-  const std::string search = name.find('/') == std::string::npos ? variable("PATH") : "";
-  for (const llvm::StringRef folder : llvm::split(search, ':'))
-    if (fs::path path = fs::path(folder.str()) / name; access(path.c_str(), X_OK) == 0)
-      return path;
-  return name;
+  const fs::path base = userCacheFolder();
+  return base.empty() ? base : base / "answers";
 }
 
 std::string describe(const Dependency &dependency) {
@@ -65,7 +52,8 @@ Cache::Cache(const TargetOptions &options, const std::vector<std::string> &comma
   if (folder_.empty())
     return;
   try {
-    python_ = fs::absolute(findProgram(command.front()));
+    const auto found = llvm::sys::findProgramByName(command.front());
+    python_ = fs::absolute(found ? *found : command.front());
     static const std::string build = digest(readFile("/proc/self/exe"));
     // Native code and the interpreter's own start read these, where no hook sees it.
     const std::string variables = variablesStartingWith(

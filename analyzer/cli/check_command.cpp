@@ -7,6 +7,7 @@
 #include "report/build.h"
 #include "report/formats.h"
 #include "report/text.h"
+#include "support/environment.h"
 #include "support/error.h"
 #include "support/files.h"
 
@@ -35,6 +36,11 @@ public:
       : options_(options),
         save_graph_(options.save_graph.empty() ? fs::path() : fs::absolute(options.save_graph)),
         project_(openProject(options.project)) {
+    // An option whose value is forgotten takes the next word, which is often the user's code.
+    if (!save_graph_.empty() && save_graph_.extension() != ".json")
+      throw InputError("--save-graph takes a file that ends in .json, not " + options.save_graph);
+    if (const std::string &log = options.project.target.script_log; log.ends_with(".py"))
+      throw InputError("--script-log would overwrite the Python file " + log);
     if (!save_graph_.empty() && project_.targets.size() != 1)
       throw InputError("--save-graph takes one target");
     if (options.write_baseline && project_.baseline.empty())
@@ -81,10 +87,12 @@ private:
   }
 
   int writeBaseline() const {
-    for (const TargetReport &report : reports_)
-      if (const std::string why = whyUndecided(report); !why.empty())
-        throw InputError("the baseline is left as it was, since " + report.target +
+    for (TargetReport accepted : reports_) {
+      accepted.findings.clear();
+      if (const std::string why = whyUndecided(accepted); !why.empty())
+        throw InputError("the baseline is left as it was, since " + accepted.target +
                          " cannot be checked: " + why);
+    }
     const std::size_t count = Baseline(project_.baseline).record(reports_);
     std::cout << "recorded " << counted(count, "finding") << " in "
               << shortPath({project_.baseline}) << '\n';
@@ -116,13 +124,10 @@ private:
 } // namespace
 
 bool wantsColour() {
-  const auto value = [](const char *variable) {
-    const char *text = std::getenv(variable);
-    return std::string_view(text != nullptr ? text : "");
-  };
-  if (!value("NO_COLOR").empty())
+  if (!environmentValue("NO_COLOR").empty())
     return false;
-  return !value("FORCE_COLOR").empty() || (isatty(STDOUT_FILENO) != 0 && value("TERM") != "dumb");
+  return !environmentValue("FORCE_COLOR").empty() ||
+         (isatty(STDOUT_FILENO) != 0 && environmentValue("TERM") != "dumb");
 }
 
 int runCheck(const CheckOptions &options) { return Checker(options).run(); }

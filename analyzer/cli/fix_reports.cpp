@@ -2,6 +2,7 @@
 
 #include "cli/python_command.h"
 #include "report/text.h"
+#include "support/error.h"
 
 #include <iostream>
 
@@ -9,26 +10,30 @@ namespace ddplint {
 namespace {
 
 AnalysedTarget combine(LoadedTarget loaded, TargetReport report) {
-  const bool is_code = loaded.graph && loaded.graph->front_end != Graph::FrontEnd::torchscript &&
-                       !loaded.target.ends_with(".json");
+  const bool is_code = loaded.isCode();
   return {std::move(report), std::move(loaded.graph), is_code};
 }
 
 } // namespace
 
+std::vector<LoadedTarget> loadTrials(const std::vector<ConfiguredTarget> &targets,
+                                     const std::vector<Trial> &trials) {
+  std::vector<ConfiguredTarget> tried;
+  std::vector<std::string> overlays;
+  for (const Trial &trial : trials) {
+    tried.push_back(targets[trial.target]);
+    overlays.push_back(trial.overlay);
+  }
+  return loadConfigured(tried, overlays);
+}
+
 std::string fixReports(std::vector<LoadedTarget> loaded, std::vector<TargetReport> &reports,
                        const Project &project, const FixOptions &options, const Judge &judge) {
   const auto analyse = [&](const std::vector<Trial> &trials) {
-    std::vector<ConfiguredTarget> tried;
-    std::vector<std::string> overlays;
-    for (const Trial &trial : trials) {
-      tried.push_back(project.targets[trial.target]);
-      overlays.push_back(trial.overlay);
-    }
     std::vector<AnalysedTarget> results;
-    for (LoadedTarget &each : loadConfigured(tried, overlays)) {
-      TargetReport report =
-          judge(each, tried[results.size()].selection, trials[results.size()].setting);
+    for (LoadedTarget &each : loadTrials(project.targets, trials)) {
+      const Trial &trial = trials[results.size()];
+      TargetReport report = judge(each, project.targets[trial.target].selection, trial.setting);
       results.push_back(combine(std::move(each), std::move(report)));
     }
     return results;
@@ -50,7 +55,7 @@ int printPatch(const std::string &patch, const std::vector<TargetReport> &report
   // The patch takes the report's place, and giving up must not read as "nothing to fix".
   bool gave_up = false;
   for (const TargetReport &report : reports)
-    if (const int code = exitCode({report}); code == 2) {
+    if (const int code = exitCode({report}); code == kCouldNotTell) {
       gave_up = true;
       std::cerr << "error: " << printable(report.target) << ": "
                 << (report.error.empty() ? "the analysis gave up; check without --diff says why"
@@ -59,7 +64,7 @@ int printPatch(const std::string &patch, const std::vector<TargetReport> &report
     } else if (code != 0) {
       std::cerr << printable(report.target) << " has findings that the patch does not fix\n";
     }
-  return gave_up ? 2 : patch.empty() ? 0 : 1;
+  return gave_up ? kCouldNotTell : patch.empty() ? 0 : 1;
 }
 
 } // namespace ddplint

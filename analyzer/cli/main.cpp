@@ -22,8 +22,6 @@
 namespace ddplint {
 namespace {
 
-constexpr int kCouldNotTell = 2;
-
 void addTargetOptions(CLI::App &command, TargetOptions &options) {
   command.add_flag("--find-unused-parameters", options.find_unused_parameters,
                    "The job passes find_unused_parameters=True");

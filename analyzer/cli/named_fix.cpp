@@ -1,10 +1,10 @@
 #include "cli/named_fix.h"
 
+#include "cli/fix_reports.h"
 #include "fix/compare.h"
 #include "fix/offer.h"
 #include "fix/proposal.h"
 #include "report/build.h"
-#include "report/text.h"
 
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringExtras.h>
@@ -18,9 +18,7 @@ namespace {
 AnalysedTarget analysed(const LoadedTarget &loaded, Setting setting) {
   if (!loaded.graph)
     return {{.target = loaded.target, .error = loaded.error}};
-  return {buildReport(loaded.target, *loaded.graph, setting), loaded.graph,
-          loaded.graph->front_end != Graph::FrontEnd::torchscript &&
-              (isRunTarget(loaded.target) || !loaded.target.ends_with(".json"))};
+  return {buildReport(loaded.target, *loaded.graph, setting), loaded.graph, loaded.isCode()};
 }
 
 /// For a target in which no edit was picked. A flag needs none where ddplint builds the wrapper.
@@ -50,18 +48,9 @@ void switchFlagOrFail(const std::string &name, const AnalysedTarget &target, Wor
 void applyNamedFix(const std::string &name, const std::vector<ConfiguredTarget> &targets,
                    std::vector<LoadedTarget> &loaded, std::vector<Setting> &settings,
                    Workspace &workspace) {
-  const auto reload = [&](const std::vector<Trial> &trials) {
-    std::vector<ConfiguredTarget> tried;
-    std::vector<std::string> overlays;
-    for (const Trial &trial : trials) {
-      tried.push_back(targets[trial.target]);
-      overlays.push_back(trial.overlay);
-    }
-    return loadConfigured(tried, overlays);
-  };
   const auto analyse = [&](const std::vector<Trial> &trials) {
     std::vector<AnalysedTarget> results;
-    for (const LoadedTarget &each : reload(trials))
+    for (const LoadedTarget &each : loadTrials(targets, trials))
       results.push_back(analysed(each, trials[results.size()].setting));
     return results;
   };
@@ -84,7 +73,7 @@ void applyNamedFix(const std::string &name, const std::vector<ConfiguredTarget> 
     else
       fixed.push_back({index, settings[index], workspace.overlay(applySplices(edits))});
   }
-  for (std::size_t next = 0; LoadedTarget & each : reload(fixed))
+  for (std::size_t next = 0; LoadedTarget & each : loadTrials(targets, fixed))
     loaded[fixed[next++].target] = std::move(each);
 }
 

@@ -1,8 +1,8 @@
 #include "cli/project.h"
 
 #include "cli/script_target.h"
-#include "report/text.h"
 #include "support/error.h"
+#include "support/target.h"
 #include "support/watchdog.h"
 
 namespace ddplint {
@@ -22,13 +22,10 @@ Config chooseConfig(const ProjectOptions &options) {
 
 /// Equal for two spellings of one target.
 std::string identityOf(const fs::path &folder, const std::string &target) {
-  const std::string whole = folder / target;
-  const std::string file = fileOfTarget(whole);
-  std::error_code error;
-  if (isRunTarget(target) || !fs::exists(file, error))
-    return target;
-  const std::string function = whole.substr(file.size());
-  return fs::weakly_canonical(file, error).string() + (function == ":job" ? "" : function);
+  return normalTarget(target, folder, [](const fs::path &file) {
+    std::error_code error;
+    return fs::weakly_canonical(file, error).string();
+  });
 }
 
 void applyCommandLine(const ProjectOptions &given, ConfiguredTarget &target) {

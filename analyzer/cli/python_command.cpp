@@ -1,5 +1,6 @@
 #include "cli/python_command.h"
 
+#include "support/environment.h"
 #include "support/error.h"
 #include "support/files.h"
 
@@ -18,7 +19,7 @@ std::vector<fs::path> packageFolders() {
       if (!folder.empty())
         folders.emplace_back(folder.str());
   std::error_code error;
-  const fs::path prefix = fs::read_symlink("/proc/self/exe", error).parent_path().parent_path();
+  const fs::path prefix = programFolder().parent_path();
   std::vector<fs::path> sites{prefix}; // As `pip install --target` lays it out.
   for (const char *library : {"lib", "lib64"})
     for (const fs::directory_entry &entry : fs::directory_iterator(prefix / library, error))

@@ -3,6 +3,7 @@
 #include "cli/progress.h"
 #include "cli/python_command.h"
 #include "graph/graph_file.h"
+#include "support/environment.h"
 #include "support/error.h"
 #include "support/files.h"
 #include "support/process.h"
@@ -50,8 +51,7 @@ std::string lastLine(const fs::path &log) {
 } // namespace
 
 std::string sandboxLibrary() {
-  const fs::path programs = fs::read_symlink("/proc/self/exe").parent_path();
-  for (const fs::path &folder : {programs.parent_path() / "lib/ddplint", programs})
+  for (const fs::path folder : libraryFolders())
     if (const fs::path library = folder / "libddplint_sandbox.so"; fs::exists(library))
       return library;
   throw InputError(

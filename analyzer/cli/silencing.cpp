@@ -1,7 +1,7 @@
 #include "cli/silencing.h"
 
 #include "config/comments.h"
-#include "report/text.h"
+#include "support/target.h"
 
 #include <llvm/ADT/STLExtras.h>
 

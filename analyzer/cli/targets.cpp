@@ -5,7 +5,6 @@
 #include "cli/python_command.h"
 #include "cli/script_target.h"
 #include "graph/graph_file.h"
-#include "report/text.h"
 #include "support/error.h"
 #include "support/files.h"
 #include "support/process.h"
@@ -14,39 +13,11 @@
 #include "torchscript/reader_launch.h"
 
 #include <llvm/ADT/STLExtras.h>
-#include <llvm/ADT/StringExtras.h>
 
 namespace ddplint {
 namespace {
 
 namespace fs = std::filesystem;
-
-enum class Kind : std::uint8_t { job, script, graph, archive };
-
-bool isModuleName(llvm::StringRef name) {
-  return !name.empty() && llvm::all_of(name, [](char c) {
-    return llvm::isAlnum(c) || c == '_' || c == '.' || !llvm::isASCII(c);
-  });
-}
-
-Kind kindOf(const std::string &target) {
-  if (isRunTarget(target))
-    return Kind::script;
-  if (isLibraryTarget(target))
-    return Kind::job;
-  std::error_code error;
-  const bool has_function = !fs::exists(target, error) && target.find(':') != std::string::npos;
-  const fs::path path = has_function ? target.substr(0, target.rfind(':')) : target;
-  if (fs::is_directory(path, error) && !has_function)
-    throw InputError("it is a folder; name a job's file, a TorchScript archive or a saved graph");
-  if (has_function && path.extension() != ".py" && isModuleName(path.native()))
-    return Kind::job;
-  if (!fs::exists(path, error))
-    throw InputError(error ? error.message() : "no such file: " + path.string());
-  if (has_function || path.extension() == ".py")
-    return Kind::job;
-  return path.extension() == ".json" ? Kind::graph : Kind::archive;
-}
 
 template <class Load> void attempt(LoadedTarget &loaded, Load load) {
   try {
@@ -143,12 +114,12 @@ std::vector<LoadedTarget> loadTargets(const std::vector<std::string> &targets,
     loaded.target = targets[index];
     loaded.overlay = overlays.empty() ? "" : overlays[index];
     attempt(loaded, [&] {
-      const Kind kind = kindOf(loaded.target);
-      if (kind == Kind::job)
+      loaded.kind = kindOf(loaded.target);
+      if (loaded.kind == TargetKind::job)
         jobs.push_back(&loaded);
-      else if (kind == Kind::script)
+      else if (loaded.kind == TargetKind::script)
         loaded.graph = captureScript(loaded, options);
-      else if (kind == Kind::graph)
+      else if (loaded.kind == TargetKind::graph)
         loaded.graph = parseGraph(readFile(loaded.target));
       else
         loaded.graph = loadArchive(loaded.target, options);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "config/target_options.h"
+#include "support/target.h"
 
 #include <optional>
 
@@ -9,9 +10,13 @@ namespace ddplint {
 
 struct LoadedTarget {
   std::string target;
+  TargetKind kind = TargetKind::job;
   std::optional<Graph> graph;
   std::string error;   ///< Why there is no graph.
   std::string overlay; ///< A folder of edited files that an eager job sees in place of its own.
+
+  /// Whether it was captured from Python source, so that an edit can be tried on it.
+  bool isCode() const { return graph && (kind == TargetKind::job || kind == TargetKind::script); }
 };
 
 /// One result for each target, in order. A target that cannot be loaded does not stop the others.

@@ -5,7 +5,8 @@
 #include "cli/progress.h"
 #include "cli/python_command.h"
 #include "report/build.h"
-#include "report/text.h"
+#include "support/environment.h"
+#include "support/error.h"
 #include "verify/write.h"
 
 #include <llvm/ADT/STLExtras.h>
@@ -25,9 +26,8 @@ struct PlannedRun {
 
 /// Under torchrun every rank has its own ddplint, and only the first reports.
 bool isFollower() {
-  const char *rank = std::getenv("RANK");
-  return std::getenv("TORCHELASTIC_RUN_ID") != nullptr && rank != nullptr &&
-         std::string_view(rank) != "0";
+  const std::string rank = environmentValue("RANK");
+  return !environmentValue("TORCHELASTIC_RUN_ID").empty() && !rank.empty() && rank != "0";
 }
 
 std::string describeProgress(const std::vector<const RunPlan *> &plans,
@@ -79,11 +79,10 @@ private:
 
   RunPlan basePlan(std::size_t target) const {
     const LoadedTarget &loaded = loaded_[target];
-    const bool is_archive = loaded.graph && loaded.graph->front_end == Graph::FrontEnd::torchscript;
     return {.target = loaded.target,
-            .kind = is_archive                   ? "archive"
-                    : isRunTarget(loaded.target) ? "script"
-                                                 : "job",
+            .kind = loaded.kind == TargetKind::archive  ? "archive"
+                    : loaded.kind == TargetKind::script ? "script"
+                                                        : "job",
             .options = project_.targets[target].options,
             .overlay = loaded.overlay,
             .steps = options_.steps};
@@ -91,7 +90,7 @@ private:
 
   void plan(std::size_t target, std::vector<PlannedRun> &runs) {
     const LoadedTarget &loaded = loaded_[target];
-    if (!loaded.graph || (loaded.target.ends_with(".json") && !isRunTarget(loaded.target))) {
+    if (!loaded.graph || loaded.kind == TargetKind::graph) {
       reports_.push_back(
           {.target = loaded.target,
            .error = loaded.graph ? "a saved graph cannot be run; name its job" : loaded.error});
@@ -131,7 +130,7 @@ private:
     std::vector<PlannedRun> runs;
     for (std::size_t target = 0; target < loaded_.size(); ++target) {
       Verification &verification = verifications_[target];
-      if (isRunTarget(loaded_[target].target))
+      if (loaded_[target].kind == TargetKind::script)
         verification.cost = {.error = "a script's steps cannot be repeated under both settings"};
       for (const Observation &seen : verification.observations)
         if (!seen.isClean() && seen.setting != Setting::static_graph)
@@ -149,10 +148,10 @@ private:
     int code = 0;
     for (const auto &[report, verification] : llvm::zip(reports_, verifications_)) {
       if (!report.error.empty())
-        return 2;
+        return kCouldNotTell;
       for (const Observation &seen : verification.observations)
         if (seen.setting == report.setting && !seen.isClean())
-          code = std::max(code, seen.could_run ? 1 : 2);
+          code = std::max(code, seen.could_run ? 1 : kCouldNotTell);
     }
     return code;
   }

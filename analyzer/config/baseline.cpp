@@ -3,6 +3,7 @@
 #include "report/text.h"
 #include "support/error.h"
 #include "support/files.h"
+#include "support/target.h"
 
 #include <llvm/ADT/StringRef.h>
 #include <nlohmann/json.hpp>
@@ -37,12 +38,9 @@ Baseline::Baseline(const fs::path &file) : file_(fs::absolute(file).lexically_no
 }
 
 std::string Baseline::portableName(const std::string &target) const {
-  const std::string file = fileOfTarget(target);
-  if (std::error_code error; isRunTarget(target) || !fs::exists(file, error))
-    return target; // A command line, or a module's name.
-  const std::string function = target.substr(file.size());
-  return fs::absolute(file).lexically_normal().lexically_relative(file_.parent_path()).string() +
-         (function == ":job" ? "" : function);
+  return normalTarget(target, fs::current_path(), [&](const fs::path &file) {
+    return file.lexically_normal().lexically_relative(file_.parent_path()).string();
+  });
 }
 
 Baseline::Entry Baseline::entryFor(const TargetReport &report, const Finding &finding) const {

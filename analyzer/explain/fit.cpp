@@ -2,6 +2,7 @@
 
 #include "explain/wording.h"
 #include "report/text.h"
+#include "rules/rule.h"
 
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringMap.h>
@@ -180,7 +181,7 @@ bool pointsAt(const Finding &finding, const LogPlace &call) {
 void suspectCollectives(const LogFacts &facts, Fit &fit) {
   std::vector<Finding> &findings = fit.report.findings;
   std::erase_if(findings,
-                [](const Finding &finding) { return finding.rule != "divergent-collective"; });
+                [](const Finding &finding) { return harmOf(finding.rule) != Harm::stall; });
   if (findings.empty())
     return object(
         fit, Outcome::unexplained,
@@ -208,8 +209,7 @@ Fit fitLog(const LogFacts &facts, const Diagnosis &diagnosis, TargetReport repor
       facts.setting.value_or(setting_given ? report.setting : likeliestSetting(report, symptom));
   // That a parameter stays untrained, or that a flag is needless, crashes no job.
   std::erase_if(report.findings, [&](const Finding &finding) {
-    return !report.appliesToJob(finding) || finding.rule == "untrained-parameter" ||
-           finding.rule == "needless-find-unused";
+    return !report.appliesToJob(finding) || harmOf(finding.rule) == Harm::advice;
   });
   Fit fit{.report = std::move(report)};
   if (isStall(symptom)) {
@@ -230,8 +230,7 @@ Fit fitLog(const LogFacts &facts, const Diagnosis &diagnosis, TargetReport repor
       return fit;
   }
 
-  const ReportedVerdict &verdict =
-      fit.report.verdicts.at(static_cast<std::size_t>(fit.report.setting));
+  const ReportedVerdict &verdict = fit.report.ownVerdict();
   if (!predicts(verdict, symptom))
     object(fit,
            verdict.result == Result::ok && fit.report.findings.empty() ? Outcome::contradicted

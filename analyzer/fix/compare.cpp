@@ -7,10 +7,6 @@
 namespace ddplint {
 namespace {
 
-const ReportedVerdict &ownVerdict(const TargetReport &report) {
-  return report.verdicts.at(static_cast<std::size_t>(report.setting));
-}
-
 /// Each rule with each parameter that it names; with an empty name if it names none.
 std::multiset<std::pair<std::string, std::string>> complaints(const TargetReport &report,
                                                               bool errors_only) {
@@ -26,12 +22,6 @@ std::multiset<std::pair<std::string, std::string>> complaints(const TargetReport
   return found;
 }
 
-bool isAboutAbsence(const std::string &rule) {
-  return rule == "unused-parameter" || rule == "detached-parameter" || rule == "unused-output" ||
-         rule == "conditional-parameter" || rule == "frozen-after-wrap" ||
-         rule == "checkpoint-without-grad-input";
-}
-
 std::map<std::string, Gradient> gradients(const TargetReport &report) {
   std::map<std::string, Gradient> found;
   for (const ReportedParameter &parameter : report.parameters)
@@ -42,29 +32,31 @@ std::map<std::string, Gradient> gradients(const TargetReport &report) {
 } // namespace
 
 bool doesNoHarm(const TargetReport &before, const TargetReport &after) {
-  if (!after.error.empty() || ownVerdict(after).limits.size() > ownVerdict(before).limits.size())
+  if (!after.error.empty() || after.ownVerdict().limits.size() > before.ownVerdict().limits.size())
     return false;
   const auto known = complaints(before, true);
   auto had = gradients(before);
   for (const auto &[rule, name] : complaints(after, true)) {
     const bool was_absent = had.contains(name) && had[name] != Gradient::always;
-    if (!known.contains({rule, name}) && !(isAboutAbsence(rule) && was_absent))
+    if (!known.contains({rule, name}) && !(harmOf(rule) == Harm::absence && was_absent))
       return false;
   }
   auto has = gradients(after);
   return llvm::all_of(had, [&](const auto &entry) {
     const auto &[name, gradient] = entry;
-    if (gradient == Gradient::never || known.contains({"frozen-after-wrap", name}))
-      return true;
-    if (gradient == Gradient::unknown &&
-        llvm::any_of(known, [&](const auto &complaint) { return complaint.second == entry.first; }))
+    const auto excuses = [&](const auto &complaint) {
+      return complaint.second == entry.first &&
+             (entry.second == Gradient::unknown ||
+              remedyOf(complaint.first) == Remedy::freeze_earlier);
+    };
+    if (gradient == Gradient::never || llvm::any_of(known, excuses))
       return true;
     return has.contains(name) && has[name] != Gradient::never;
   });
 }
 
 bool cures(const Finding &finding, const TargetReport &before, const TargetReport &after) {
-  if (!doesNoHarm(before, after) || ownVerdict(after).result == Result::unknown)
+  if (!doesNoHarm(before, after) || after.ownVerdict().result == Result::unknown)
     return false;
   const auto left = complaints(after, false);
   if (finding.parameters.empty())

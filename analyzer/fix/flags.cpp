@@ -1,7 +1,7 @@
 // Setting and dropping DDP's flags. Every analysis judges all settings, so these come checked.
 #include "fix/proposal.h"
 
-#include "report/frameworks.h"
+#include "rules/frameworks.h"
 
 namespace ddplint {
 namespace {
@@ -55,14 +55,15 @@ std::optional<Proposal> switchSetting(const Subject &subject, const Finding &fin
                                       Setting setting) {
   const Wrapper &wrapper = *subject.wrappersOf(parametersOf(finding)).front();
   const Setting from = wrapper.follows_setting ? subject.report.setting : wrapper.setting;
-  const ReportedVerdict &verdict = subject.report.verdicts.at(static_cast<std::size_t>(setting));
+  const ReportedVerdict &verdict = subject.report.verdict(setting);
   const std::optional<std::string> spelling = spellSetting(wrapper, setting);
   if (from == setting || !spelling || (wrapper.follows_setting && verdict.result != Result::ok))
     return std::nullopt;
 
   Proposal proposal{describe(from, setting)};
-  proposal.fix.applicability = finding.rule == "needless-find-unused" ? Fix::Applicability::safe
-                                                                      : Fix::Applicability::unsafe;
+  proposal.fix.applicability = Fix::Applicability::unsafe;
+  if (remedyOf(finding.rule) == Remedy::drop_flag)
+    subject.vouchFor(proposal.fix);
   if (isBuiltByFramework(wrapper))
     respell(proposal.fix, wrapper, from, setting, *spelling);
   else if (const Syntax *call = subject.constructorCall(wrapper))

@@ -49,37 +49,40 @@ bool neverTrain(const Subject &subject, const Names &names) {
     for (const unsigned id : fired.set_bits())
       if (names.contains(subject.graph.parameters[id].name))
         return false;
-  return subject.graph.limits.empty();
+  return true;
 }
 
 } // namespace
 
 Proposal freezeUnused(const Subject &subject, const Finding &finding) {
   const Names names = parametersOf(finding);
-  // Where a gradient is cut or an output ignored, the likelier mistake is the cut.
-  const bool safe = finding.rule == "unused-parameter" && neverTrain(subject, names);
   Proposal proposal{
       {.name = "freeze",
        .title = "if they are not meant to train, freeze them before wrapping",
-       .applicability = safe ? Applicability::safe : Applicability::unsafe,
+       .applicability = Applicability::unsafe,
        .effect =
            "training stays as it is, at no cost; if they were meant to train, this hides that "
            "they do not",
        .leaves_untrained = true}};
+  // Where a gradient is cut or an output ignored, the likelier mistake is the cut.
+  if (remedyOf(finding.rule) == Remedy::freeze && neverTrain(subject, names))
+    subject.vouchFor(proposal.fix);
   addFreezes(proposal, subject, names);
   return proposal;
 }
 
 Proposal freezeEarlier(const Subject &subject, const Finding &finding) {
   const Names names = parametersOf(finding);
-  const bool safe = neverTrain(subject, names);
+  const bool never_train = neverTrain(subject, names);
   Proposal proposal{
       {.name = "freeze",
        .title = "freeze them before wrapping",
-       .applicability = safe ? Applicability::safe : Applicability::unsafe,
-       .effect = safe ? "training stays as it is, at no cost"
-                      : "they no longer train in the steps before the job freezes them",
-       .leaves_untrained = !safe}};
+       .applicability = Applicability::unsafe,
+       .effect = never_train ? "training stays as it is, at no cost"
+                             : "they no longer train in the steps before the job freezes them",
+       .leaves_untrained = !never_train}};
+  if (never_train)
+    subject.vouchFor(proposal.fix);
   const auto freezes = subject.changes(ParameterChange::Kind::freeze, names);
   const bool by_train_method = llvm::any_of(freezes, [&](const ParameterChange *change) {
     return change->stack != kNone && llvm::any_of(subject.graph.stacks[change->stack], [&](Id id) {

@@ -6,11 +6,6 @@
 namespace ddplint {
 namespace {
 
-bool isAboutUnused(const Finding &finding) {
-  return finding.rule == "unused-parameter" || finding.rule == "detached-parameter" ||
-         finding.rule == "unused-output" || finding.rule == "untrained-parameter";
-}
-
 /// Whether the finding points at a reentrant checkpoint. Several rules can, and then say so.
 bool isAboutCheckpoint(const Finding &finding) {
   return llvm::StringRef(finding.help).contains("use_reentrant");
@@ -21,7 +16,7 @@ bool isAboutCheckpoint(const Finding &finding) {
 Names sometimesUsed(const TargetReport &report) {
   Names names;
   for (const Finding &finding : report.findings)
-    if (wantsFix(report, finding) && finding.rule == "conditional-parameter")
+    if (wantsFix(report, finding) && remedyOf(finding.rule) == Remedy::tolerate)
       names.merge(parametersOf(finding));
   std::set<std::pair<std::string, std::string>> roles;
   const auto role = [](const std::string &name) {
@@ -32,17 +27,17 @@ Names sometimesUsed(const TargetReport &report) {
     if (!enclosingList(name).empty())
       roles.insert(role(name));
   for (const Finding &finding : report.findings)
-    if (wantsFix(report, finding) && finding.rule == "unused-parameter" &&
+    if (wantsFix(report, finding) && remedyOf(finding.rule) == Remedy::freeze &&
         llvm::all_of(finding.parameters,
                      [&](const auto &p) { return roles.contains(role(p.name)); }))
       names.merge(parametersOf(finding));
   return names;
 }
 
-Proposal restorePath(const Finding &finding) {
-  const std::string how = finding.rule == "detached-parameter" ? "remove what cuts their gradient"
-                          : finding.rule == "unused-output"    ? "add their output to the loss"
-                                                               : "use them on the way to the loss";
+Proposal restorePath(Remedy remedy) {
+  const std::string how = remedy == Remedy::remove_cut   ? "remove what cuts their gradient"
+                          : remedy == Remedy::use_output ? "add their output to the loss"
+                                                         : "use them on the way to the loss";
   return {{.name = "restore-path",
            .title = "if they are meant to train, " + how,
            .effect = "they start to train, which no flag achieves"}};
@@ -53,6 +48,43 @@ bool inPlainContainer(const Graph &graph, const Names &names) {
     return parameter.owner == Parameter::Owner::plain_container && names.contains(parameter.name) &&
            llvm::StringRef(parameter.name).contains('[');
   });
+}
+
+std::vector<Proposal> ifEditable(const Proposal &proposal) {
+  return proposal.ways.empty() ? std::vector<Proposal>() : std::vector{proposal};
+}
+
+std::vector<Proposal> proposeEdits(const Subject &subject, const Finding &finding, Remedy remedy) {
+  const Names names = parametersOf(finding);
+  switch (remedy) {
+  case Remedy::freeze:
+  case Remedy::remove_cut:
+  case Remedy::use_output:
+  case Remedy::restore_path: {
+    std::vector proposals{freezeUnused(subject, finding), restorePath(remedy)};
+    if (finding.severity == Finding::Severity::error)
+      proposals.push_back(touch(subject, names, false));
+    return proposals;
+  }
+  case Remedy::freeze_earlier:
+    if (subject.changes(ParameterChange::Kind::thaw, names).empty())
+      return {freezeEarlier(subject, finding)};
+    break;
+  case Remedy::register_parameter:
+    if (inPlainContainer(subject.graph, names))
+      return {registerContainer(subject, finding)};
+    return ifEditable(changeBeforeWrap(subject, finding));
+  case Remedy::call_wrapper:
+    if (llvm::StringRef(finding.help).contains("call the wrapper"))
+      return ifEditable(callWrapper(subject, finding));
+    break;
+  case Remedy::flags:
+  case Remedy::drop_flag:
+  case Remedy::feed_checkpoint:
+  case Remedy::tolerate:
+    break;
+  }
+  return {};
 }
 
 } // namespace
@@ -68,42 +100,24 @@ std::vector<Proposal> proposeFixes(const Subject &subject, const Finding &findin
     if (auto proposal = switchSetting(subject, finding, setting))
       proposals.push_back(std::move(*proposal));
   };
-  const auto add_if_editable = [&](Proposal proposal) {
-    if (!proposal.ways.empty())
-      proposals.push_back(std::move(proposal));
-  };
   const Names names = parametersOf(finding);
   const Names varying = sometimesUsed(subject.report);
   const bool fails = finding.severity == Finding::Severity::error;
+  const Remedy remedy = remedyOf(finding.rule);
 
   if (isAboutCheckpoint(finding)) {
     proposals.push_back(nonReentrant(subject, finding));
-    if (finding.rule == "checkpoint-without-grad-input")
+    if (remedy == Remedy::feed_checkpoint)
       proposals.push_back(freezeUnused(subject, finding));
-  } else if (finding.rule == "conditional-parameter" ||
-             (finding.rule == "unused-parameter" && !names.empty() &&
-              varying.contains(*names.begin()))) {
+  } else if (remedy == Remedy::tolerate ||
+             (remedy == Remedy::freeze && !names.empty() && varying.contains(*names.begin()))) {
     add_flag(Setting::find_unused_parameters);
     proposals.push_back(touch(subject, varying, true));
-  } else if (isAboutUnused(finding)) {
-    proposals.push_back(freezeUnused(subject, finding));
-    proposals.push_back(restorePath(finding));
-    if (fails)
-      proposals.push_back(touch(subject, names, false));
-  } else if (finding.rule == "frozen-after-wrap") {
-    if (subject.changes(ParameterChange::Kind::thaw, names).empty())
-      proposals.push_back(freezeEarlier(subject, finding));
-  } else if (finding.rule == "unsynced-parameter") {
-    if (inPlainContainer(subject.graph, names))
-      proposals.push_back(registerContainer(subject, finding));
-    else
-      add_if_editable(changeBeforeWrap(subject, finding));
-  } else if (finding.rule == "unreduced-gradient" &&
-             llvm::StringRef(finding.help).contains("call the wrapper")) {
-    add_if_editable(callWrapper(subject, finding));
+  } else {
+    proposals = proposeEdits(subject, finding, remedy);
   }
 
-  if (fails || finding.rule == "needless-find-unused")
+  if (fails || remedy == Remedy::drop_flag)
     add_flag(Setting::plain);
   if (fails && llvm::none_of(proposals, [](const Proposal &proposal) {
         return proposal.fix.name == "find-unused-parameters";
@@ -112,7 +126,7 @@ std::vector<Proposal> proposeFixes(const Subject &subject, const Finding &findin
   // Steps that differ make static_graph fail, even if the explored ones happened to agree. So does
   // TorchScript's optimiser, where it later gives a gradient to what is computed and cut off.
   const bool may_be_optimised =
-      subject.graph.front_end == Graph::FrontEnd::torchscript && finding.rule != "unused-parameter";
+      subject.graph.front_end == Graph::FrontEnd::torchscript && remedy != Remedy::freeze;
   if (fails && !may_be_optimised && llvm::none_of(subject.graph.steps, [&](const Step &step) {
         return !varying.empty() && llvm::any_of(step.choices, [](const Choice &choice) {
           return choice.by_step && choice.source != Choice::Source::exchange;

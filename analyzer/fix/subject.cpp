@@ -1,25 +1,14 @@
 #include "fix/subject.h"
 
+#include "support/target.h"
+
 #include <llvm/ADT/STLExtras.h>
 
 namespace ddplint {
-namespace {
-
-/// The file or module, and the function's name.
-std::pair<std::string, std::string> splitTarget(const std::string &target) {
-  const auto [place, function] = llvm::StringRef(target).rsplit(':');
-  std::error_code error;
-  if (function.empty() || std::filesystem::exists(target, error))
-    return {target, "job"};
-  return {place.str(), function.str()};
-}
-
-} // namespace
 
 bool wantsFix(const TargetReport &report, const Finding &finding) {
   return report.appliesToJob(finding) &&
-         (finding.severity == Finding::Severity::error || finding.rule == "untrained-parameter" ||
-          finding.rule == "needless-find-unused");
+         (finding.severity == Finding::Severity::error || harmOf(finding.rule) == Harm::advice);
 }
 
 Names parametersOf(const Finding &finding) {
@@ -88,7 +77,7 @@ std::vector<const Source *> Subject::sources() const {
   std::vector<const Source *> found;
   if (workspace_ == nullptr)
     return found;
-  std::string module = splitTarget(report.target).first;
+  std::string module = fileOfTarget(report.target);
   std::vector<std::string> paths{module};
   if (!llvm::StringRef(module).endswith(".py")) {
     std::replace(module.begin(), module.end(), '.', '/');
@@ -110,6 +99,14 @@ std::vector<const Source *> Subject::sources() const {
   return found;
 }
 
+void Subject::vouchFor(Fix &fix) const {
+  if (report.ownVerdict().limits.empty() &&
+      llvm::none_of(graph.caveats, [](const Remark &caveat) { return caveat.hides_branches; }))
+    fix.applicability = Fix::Applicability::safe;
+  else
+    fix.effect += "; unsafe, since training may take branches that were not analysed";
+}
+
 std::vector<const Wrapper *> Subject::wrappersOf(const Names &names) const {
   std::vector<const Wrapper *> found;
   for (const Wrapper &wrapper : graph.wrappers)
@@ -122,7 +119,7 @@ std::vector<const Wrapper *> Subject::wrappersOf(const Names &names) const {
 const Syntax *Subject::jobFunction() const {
   if (isScript())
     return nullptr;
-  const std::string name = splitTarget(report.target).second;
+  const std::string name = functionOfTarget(report.target);
   // The target's own file comes first; it may have imported the function from another.
   for (const Source *source : sources()) {
     const auto found = source->root().find([&](const Syntax &node) {

@@ -4,6 +4,7 @@
 #include "fix/code.h"
 #include "fix/parts.h"
 #include "fix/workspace.h"
+#include "rules/rule.h"
 
 namespace ddplint {
 
@@ -44,6 +45,9 @@ public:
   const Syntax *at(const Place &place, Syntax::Test test) const;
   /// The user's files that the job runs.
   std::vector<const Source *> sources() const;
+
+  /// Makes `fix` safe, unless training may take steps that the analysis did not see.
+  void vouchFor(Fix &fix) const;
 
   bool isScript() const { return graph.front_end == Graph::FrontEnd::script; }
   /// The wrappers that take any of `names`, or else the first. Two models may use the same names.

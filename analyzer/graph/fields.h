@@ -50,7 +50,7 @@ void fields(Is<Output> auto &x, auto &&f) {
   f({"sunk"}, x.sunk); f({"hidden_by"}, x.hidden_by);
 }
 void fields(Is<Forward> auto &x, auto &&f) {
-  f({"wrapper", Table::wrapper}, x.wrapper); f({"grad_enabled"}, x.grad_enabled);
+  f({"part"}, x.part); f({"wrapper", Table::wrapper}, x.wrapper); f({"grad_enabled"}, x.grad_enabled);
   f({"sync"}, x.sync); f({"buffers"}, x.buffers); f({"outputs"}, x.outputs);
   f(stackField("stack"), x.stack); f(stackField("returned_at"), x.returned_at);
   f(stackField("unsynced_at"), x.unsynced_at); f(stackField("buffer_set_at"), x.buffer_set_at);
@@ -114,7 +114,9 @@ void fields(Is<ShortEpoch> auto &x, auto &&f) {
   f({"real_length"}, x.real_length); f({"batches_per_step"}, x.batches_per_step);
   f({"odd_batches"}, x.odd_batches);
 }
-void fields(Is<Remark> auto &x, auto &&f) { f({"message"}, x.message); f(stackField("stack"), x.stack); }
+void fields(Is<Remark> auto &x, auto &&f) {
+  f({"message"}, x.message); f(stackField("stack"), x.stack); f({"hides_branches"}, x.hides_branches);
+}
 void fields(Is<Graph> auto &x, auto &&f) {
   f({"front_end"}, x.front_end); f({"torch_version"}, x.torch_version); f({"files"}, x.files);
   f({"frames"}, x.frames); f({"stacks", Table::frame}, x.stacks); f({"parameters"}, x.parameters);

@@ -88,6 +88,14 @@ struct Output {
 };
 
 struct Forward {
+  /// A job can also call single parts of DDP's forward on the reducer, as Lightning does.
+  enum class Part : std::uint8_t {
+    whole,
+    rebuild_buckets,
+    prepare_for_backward, ///< `outputs` are the tensors that it was given.
+    delay_all_reduce,     ///< What the sink does in static_graph's first backward.
+  };
+  Part part = Part::whole;
   Id wrapper = 0;
   bool grad_enabled = true;
   bool sync = true;    ///< False under `no_sync`.
@@ -246,6 +254,7 @@ struct ShortEpoch {
 struct Remark {
   std::string message;
   Id stack = kNone;
+  bool hides_branches = false; ///< Of a caveat: real training may take branches that no step took.
 };
 
 struct Graph {

@@ -28,6 +28,9 @@ Names spellings(Setting) { return allNames(Setting::static_graph); }
 Names spellings(Choice::Source) { return allNames(Choice::Source::exchange); }
 Names spellings(Choice::Evidence) { return allNames(Choice::Evidence::forced); }
 Names spellings(Parameter::Owner) { return {"model", "plain_container", "outside"}; }
+Names spellings(Forward::Part) {
+  return {"whole", "rebuild_buckets", "prepare_for_backward", "delay_all_reduce"};
+}
 Names spellings(Run::Kind) { return {"backward", "grad"}; }
 Names spellings(GradientWrite::Value) { return {"none", "agreed", "local"}; }
 Names spellings(ParameterChange::Kind) { return {"freeze", "thaw", "cast", "replace", "create"}; }

@@ -58,14 +58,26 @@ void Reducer::exchange(Exchange::Kind kind, const char *operation, std::string p
 }
 
 bool Reducer::forward(const Forward &forward) {
-  if (forward.grad_enabled && state_.open) {
-    raiseUnfinished();
+  switch (forward.part) {
+  case Forward::Part::whole:
+    return wholeForward(forward);
+  case Forward::Part::rebuild_buckets:
+    rebuildBuckets(forward);
+    break;
+  case Forward::Part::prepare_for_backward:
+    arm(forward);
+    break;
+  case Forward::Part::delay_all_reduce:
+    if (static_ && !state_.sink_has_run)
+      endRecording();
+    break;
+  }
+  return false;
+}
+
+bool Reducer::wholeForward(const Forward &forward) {
+  if (forward.grad_enabled && !rebuildBuckets(forward))
     return false;
-  }
-  if (forward.grad_enabled && state_.buckets == ReducerState::Buckets::due) {
-    exchange(Exchange::Kind::buckets, "broadcast", "", forward.stack);
-    state_.buckets = ReducerState::Buckets::rebuilt;
-  }
   if (state_.broadcasts && step_.graph.wrappers[wrapper_].broadcast_buffers &&
       !forward.buffers.empty())
     exchange(Exchange::Kind::buffers, "broadcast", forward.buffers, forward.stack);
@@ -73,16 +85,32 @@ bool Reducer::forward(const Forward &forward) {
   state_.broadcasts = forward.grad_enabled && forward.sync;
   if (forward.grad_enabled)
     last_forward_ = step_.event;
-  if (state_.broadcasts) {
-    state_.armed = true;
-    state_.swept = false;
-    state_.ready.assign(parameters_.size(), 0);
-    ready_count_ = 0;
-    state_.left = state_.expected;
-    if (find_)
-      search(forward);
-  }
+  if (state_.broadcasts)
+    arm(forward);
   return find_ || (static_ && !state_.sink_has_run);
+}
+
+bool Reducer::rebuildBuckets(const Forward &forward) {
+  if (state_.open) {
+    raiseUnfinished();
+    return false;
+  }
+  if (state_.buckets == ReducerState::Buckets::due) {
+    exchange(Exchange::Kind::buckets, "broadcast", "", forward.stack);
+    state_.buckets = ReducerState::Buckets::rebuilt;
+  }
+  return true;
+}
+
+void Reducer::arm(const Forward &forward) {
+  last_forward_ = step_.event;
+  state_.armed = true;
+  state_.swept = false;
+  state_.ready.assign(parameters_.size(), 0);
+  ready_count_ = 0;
+  state_.left = state_.expected;
+  if (find_)
+    search(forward);
 }
 
 void Reducer::search(const Forward &forward) {

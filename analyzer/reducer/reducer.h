@@ -69,6 +69,10 @@ private:
   Culprit::Why whyLocal() const;
   void raise(Failure::Kind kind, const std::optional<Culprit> &culprit);
   void raiseUnfinished();
+  bool wholeForward(const Forward &forward);
+  /// Returns false if it raises.
+  bool rebuildBuckets(const Forward &forward);
+  void arm(const Forward &forward);
   void search(const Forward &forward);
   void mark(std::size_t index, Id segment);
   void checkGradient(std::size_t index, bool check_used);

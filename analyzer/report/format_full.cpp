@@ -41,6 +41,9 @@ public:
     for (const ReportedVerdict &verdict : report.verdicts)
       writeVerdict(report, verdict);
     out_ << '\n';
+    if (const ReportedVerdict &own = report.ownVerdict();
+        own.result != Result::unknown && !own.limits.empty())
+      writeNote("  gave up, so there may be more", own.limits.front());
     for (const Note &caveat : report.caveats)
       writeNote("  note", caveat);
     if (!report.ignored.empty())

@@ -1,5 +1,6 @@
 #include "report/formats.h"
 #include "report/text.h"
+#include "support/target.h"
 
 #include <llvm/ADT/StringExtras.h>
 

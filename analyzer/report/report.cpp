@@ -1,5 +1,7 @@
 #include "report/report.h"
 
+#include "support/error.h"
+
 #include <llvm/ADT/STLExtras.h>
 
 namespace ddplint {
@@ -17,13 +19,21 @@ bool TargetReport::appliesToJob(const Finding &finding) const {
   return llvm::is_contained(finding.settings, setting);
 }
 
+bool TargetReport::hasFindingForJob() const {
+  return llvm::any_of(findings, [&](const Finding &finding) { return appliesToJob(finding); });
+}
+
+bool TargetReport::isUndecided() const {
+  return !error.empty() || ownVerdict().result == Result::unknown ||
+         (!ownVerdict().limits.empty() && !hasFindingForJob());
+}
+
 int exitCode(const std::vector<TargetReport> &reports) {
   int code = 0;
   for (const TargetReport &report : reports) {
-    if (!report.error.empty() ||
-        report.verdicts.at(static_cast<std::size_t>(report.setting)).result == Result::unknown)
-      return 2;
-    if (llvm::any_of(report.findings, [&](const Finding &x) { return report.appliesToJob(x); }))
+    if (report.isUndecided())
+      return kCouldNotTell;
+    if (report.hasFindingForJob())
       code = 1;
   }
   return code;

@@ -105,7 +105,14 @@ struct TargetReport {
   std::size_t executions = 0;
   std::int64_t last_step = 0;
 
+  const ReportedVerdict &verdict(Setting wanted) const {
+    return verdicts.at(static_cast<std::size_t>(wanted));
+  }
+  const ReportedVerdict &ownVerdict() const { return verdict(setting); }
   bool appliesToJob(const Finding &finding) const;
+  bool hasFindingForJob() const;
+  /// Whether giving up is the answer. A failure outranks it, but only while it is not silenced.
+  bool isUndecided() const;
 };
 
 /// 0 when clean, 1 for findings under a job's own setting, 2 when something could not be told.

@@ -1,13 +1,12 @@
 #include "report/text.h"
 
 #include "report/names.h"
+#include "support/target.h"
 
 #include <llvm/ADT/StringExtras.h>
 
 #include <algorithm>
 #include <filesystem>
-#include <iomanip>
-#include <sstream>
 
 namespace ddplint {
 
@@ -109,35 +108,10 @@ std::string describeFinding(const TargetReport &report, const Finding &finding) 
 std::string whyUndecided(const TargetReport &report) {
   if (!report.error.empty())
     return report.error;
-  const ReportedVerdict &verdict = report.verdicts.at(static_cast<std::size_t>(report.setting));
-  if (verdict.result != Result::unknown)
+  if (!report.isUndecided())
     return "";
-  const Note &limit = verdict.limits.front();
+  const Note &limit = report.ownVerdict().limits.front();
   return limit.message + (limit.place.file.empty() ? "" : ", at " + shortPlace(limit.place));
-}
-
-bool isRunTarget(const std::string &target) {
-  std::error_code error;
-  return target.starts_with("run ") && !fs::exists(target.substr(0, target.rfind(':')), error);
-}
-
-bool isLibraryTarget(const std::string &target) {
-  return target.starts_with("hf:") || target.starts_with("timm:") ||
-         target.starts_with("torchvision:");
-}
-
-std::string fileOfTarget(const std::string &target) {
-  if (isLibraryTarget(target))
-    return target;
-  if (isRunTarget(target)) {
-    std::istringstream words(target);
-    for (std::string word; words >> std::quoted(word, '\'');)
-      if (word.ends_with(".py"))
-        return word;
-    return target;
-  }
-  std::error_code error;
-  return fs::exists(target, error) ? target : target.substr(0, target.rfind(':'));
 }
 
 Place ownPlace(const TargetReport &report, const Finding &finding) {

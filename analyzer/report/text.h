@@ -43,17 +43,8 @@ std::string describeFix(const Fix &fix);
 /// The message, parameters, notes, help and fixes on a line each, for formats without excerpts.
 std::string describeFinding(const TargetReport &report, const Finding &finding);
 
-/// Why the job's own setting has no verdict; empty if it has one.
+/// Why the report is undecided; empty if it is not.
 std::string whyUndecided(const TargetReport &report);
-
-/// Whether the target is a training script's command line: "run" and its shell-quoted arguments.
-bool isRunTarget(const std::string &target);
-
-/// Whether the target is a library's model, such as `hf:gpt2`, with any options after it.
-bool isLibraryTarget(const std::string &target);
-
-/// The file part of a target such as `job.py:function`, or the script of a command line.
-std::string fileOfTarget(const std::string &target);
 
 /// Where to pin a finding in the user's repository: its first line that is not a library's, else
 /// the top of the target.

@@ -1,5 +1,6 @@
 #include "support/process.h"
 
+#include "support/environment.h"
 #include "support/error.h"
 #include "support/files.h"
 #include "support/keeper.h"
@@ -98,12 +99,11 @@ ProcessResult runProcess(const std::vector<std::string> &command, const ProcessL
 std::string findPython(const std::string &requested) {
   if (!requested.empty())
     return requested;
-  if (const char *chosen = std::getenv("DDPLINT_PYTHON"); chosen != nullptr && *chosen != '\0')
+  if (std::string chosen = environmentValue("DDPLINT_PYTHON"); !chosen.empty())
     return chosen;
   std::error_code error;
-  const auto beside =
-      std::filesystem::read_symlink("/proc/self/exe", error).parent_path() / "python";
-  return !error && std::filesystem::exists(beside, error) ? beside.string() : "python3";
+  const std::filesystem::path beside = programFolder() / "python";
+  return std::filesystem::exists(beside, error) ? beside.string() : "python3";
 }
 
 ScratchFolder::ScratchFolder() {

@@ -1,5 +1,6 @@
 #include "support/watchdog.h"
 
+#include "support/error.h"
 #include "support/files.h"
 #include "support/memory.h"
 
@@ -17,7 +18,6 @@
 namespace ddplint {
 namespace {
 
-constexpr int kCouldNotTell = 2;
 constexpr timespec kWatchInterval{.tv_nsec = 100'000'000};
 
 // Never destroyed, since the watchdog's thread still runs while the program exits.

@@ -1,5 +1,6 @@
 #include "torchscript/reader_launch.h"
 
+#include "support/environment.h"
 #include "support/error.h"
 #include "support/files.h"
 #include "support/process.h"
@@ -32,11 +33,6 @@ std::string firstLines(llvm::StringRef text) {
   std::vector<std::string> kept = lines(text);
   kept.resize(std::min(kept.size(), kLinesQuoted));
   return llvm::join(kept, "\n");
-}
-
-std::string variable(const char *name) {
-  const char *value = std::getenv(name);
-  return value == nullptr ? "" : value;
 }
 
 /// Makes concurrent runs wait for one compilation. Correctness rests on renaming, not on this.
@@ -101,12 +97,9 @@ private:
   }
 
   fs::path cacheFolder(const std::string &name) const {
-    fs::path base = variable("XDG_CACHE_HOME");
-    if (!base.is_absolute() && !variable("HOME").empty())
-      base = fs::path(variable("HOME")) / ".cache";
-    fs::path folder = base / "ddplint" / name;
+    fs::path folder = userCacheFolder() / name;
     std::error_code error;
-    if (base.is_absolute() && (fs::create_directories(folder, error), !error) &&
+    if (folder.is_absolute() && (fs::create_directories(folder, error), !error) &&
         (fs::exists(folder / "reader", error) || access(folder.c_str(), W_OK) == 0))
       return folder;
     std::cerr << "ddplint: cannot keep the TorchScript reader in " << folder.string()
@@ -122,7 +115,7 @@ private:
     const fs::path source = scratch_.path() / "reader.cpp";
     writeFile(source, kReaderSource);
     llvm::SmallVector<llvm::StringRef> words;
-    const std::string chosen = variable("CXX");
+    const std::string chosen = environmentValue("CXX");
     llvm::SplitString(chosen.empty() ? llvm::StringRef("c++") : chosen, words);
     std::vector<std::string> command(words.begin(), words.end());
     command.insert(command.end(), {"-std=c++20", "-w", source, "-o", aside()});

@@ -1,5 +1,6 @@
 #include "verify/launch.h"
 
+#include "support/environment.h"
 #include "support/error.h"
 #include "support/files.h"
 #include "support/process.h"
@@ -48,13 +49,6 @@ Json runJson(const RunPlan &run) {
           {"loss", run.options.loss},
           {"inputs", run.options.inputs},
           {"timeout", run.options.timeout}};
-}
-
-/// Where CMake installs the runtime, and where it builds it.
-std::vector<std::string> libraryFolders() {
-  std::error_code error;
-  const fs::path programs = fs::read_symlink("/proc/self/exe", error).parent_path();
-  return {programs.parent_path() / "lib/ddplint", programs};
 }
 
 } // namespace

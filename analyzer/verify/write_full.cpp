@@ -1,5 +1,6 @@
 #include "report/formats.h"
 #include "report/text.h"
+#include "support/target.h"
 #include "verify/write.h"
 
 #include <llvm/ADT/STLExtras.h>
@@ -91,7 +92,7 @@ private:
     const auto status = static_cast<std::size_t>(seen.status);
     std::string word = kWords.at(status);
     word.resize(kStatusWidth, ' ');
-    const Result predicted = report_.verdicts.at(static_cast<std::size_t>(seen.setting)).result;
+    const Result predicted = report_.verdict(seen.setting).result;
     out_ << (seen.setting == report_.setting ? "> " : "  ") << std::left << std::setw(kSettingWidth)
          << name(seen.setting) << painted(colour_, kStyles.at(status), word) << "predicted \""
          << wordFor(predicted) << "\"; " << printable(describeRun(seen)) << '\n';

@@ -81,7 +81,7 @@ class Report:
     @property
     def clean(self) -> bool:
         """Whether the command would exit with 0: no finding, and nothing given up on."""
-        return not self.findings and self.verdict.result != "unknown"
+        return not self.findings and not self.verdict.limits
 
     def assert_clean(self) -> None:
         __tracebackhide__ = True  # pytest then shows the test's own line.

@@ -122,6 +122,17 @@ TEST(Reducer, JoinShadowsOnlyDdpsOwnCollectives) {
             Result::may_fail);
 }
 
+TEST(Reducer, PreparedByHand) {
+  const auto part = [](const char *name) { return R"(, "part": ")" + std::string(name) + '"'; };
+  const auto manual = [&](int loss) {
+    return R"({"type": "forward", "sync": false},)" + forward(loss, part("rebuild_buckets")) +
+           forward(loss, part("prepare_for_backward")) + backward(loss) +
+           R"(, {"type": "forward")" + part("delay_all_reduce") + "}";
+  };
+  EXPECT_EQ(outcomes(manual(7)), "ok ok ok");
+  EXPECT_EQ(outcomes(manual(5)), "unfinished_reduction ok ok");
+}
+
 TEST(Reducer, ForcedFailureIsOnlyDoubtful) {
   Graph graph = graphOfSteps({whole(), onlyA()});
   graph.steps[1].choices = {{.evidence = Choice::Evidence::forced}};

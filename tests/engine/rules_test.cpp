@@ -57,6 +57,18 @@ TEST(Report, ExitCodeFollowsTheJobsOwnSetting) {
   EXPECT_EQ(exitCode({TargetReport{.error = "no such file"}}), 2);
 }
 
+TEST(Report, SilencingAFailureUncoversWhatWasGivenUp) {
+  Graph graph = savedGraph("unused-parameter");
+  graph.limits = {{"too many trials"}};
+  TargetReport report = buildReport("", graph, Setting::plain);
+  EXPECT_EQ(exitCode({report}), 1);
+  report.ignored = std::exchange(report.findings, {});
+  EXPECT_EQ(exitCode({report}), 2);
+  std::ostringstream out;
+  writeFull(out, {report}, false);
+  EXPECT_NE(out.str().find("too many trials"), std::string::npos);
+}
+
 TEST(Report, FullText) {
   std::ostringstream out;
   writeFull(out,

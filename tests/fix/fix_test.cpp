@@ -1,6 +1,9 @@
+#include "engine/graphs.h"
 #include "fix/compare.h"
 #include "fix/parts.h"
+#include "fix/proposal.h"
 #include "fix/splice.h"
+#include "report/build.h"
 
 #include <gtest/gtest.h>
 
@@ -36,6 +39,27 @@ TEST(Splices, ShareEqualOnesAndRefuseOverlaps) {
   ASSERT_EQ(edits.size(), 1U);
   EXPECT_EQ(std::tie(edits[0].line, edits[0].column, edits[0].end_line, edits[0].end_column),
             std::tuple(2, 1, 2, 3));
+}
+
+Fix::Applicability bestFixFor(const Graph &graph, Setting setting) {
+  const TargetReport report = buildReport("", graph, setting);
+  return proposeFixes(Subject(graph, report, nullptr), report.findings.at(0))
+      .at(0)
+      .fix.applicability;
+}
+
+TEST(Proposals, AreNotSafeWhereBranchesAreHidden) {
+  for (const auto &[rule, setting] :
+       {std::pair("unused-parameter", Setting::plain),
+        std::pair("frozen-after-wrap", Setting::plain),
+        std::pair("needless-find-unused", Setting::find_unused_parameters)}) {
+    SCOPED_TRACE(rule);
+    Graph graph = savedGraph(rule);
+    graph.caveats = {{"a stand-in was used"}};
+    EXPECT_EQ(bestFixFor(graph, setting), Fix::Applicability::safe);
+    graph.caveats = {{.message = "eval mode", .hides_branches = true}};
+    EXPECT_EQ(bestFixFor(graph, setting), Fix::Applicability::unsafe);
+  }
 }
 
 Finding error(const std::string &rule, const std::string &parameter) {

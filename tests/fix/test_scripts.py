@@ -38,7 +38,7 @@ def run(folder, framework, source, *options):
     (package / "__init__.py").write_text(FRAMEWORK)
     header = f"import sys; sys.path.insert(0, {str(package.parent)!r}); import {framework} as framework\n"
     (folder / "train.py").write_text(header + source)
-    command = [DDPLINT, "run", "--output-format", "json", *options, "train.py"]
+    command = [DDPLINT, "run", "--output-format", "json", *options, "train.py", "--config", "c.json"]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert done.stdout, done.stderr
     return json.loads(done.stdout)["targets"][0], (folder / "train.py").read_text().removeprefix(header)

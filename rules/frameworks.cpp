@@ -1,4 +1,4 @@
-#include "report/frameworks.h"
+#include "rules/frameworks.h"
 
 #include <llvm/ADT/STLExtras.h>
 

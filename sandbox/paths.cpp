@@ -1,5 +1,6 @@
 // libc's functions that take a path, sent through the view. Each ends in a system call of its own,
 // since libc's older variants cannot be looked up by name.
+#include "children.h"
 #include "replace.h"
 #include "view.h"
 
@@ -141,7 +142,7 @@ REPLACE(long, readlink, const char *p, char *to, size_t size) { return replaced_
 REPLACE(char *, realpath, const char *p, char *to) { return folder() != nullptr && p != nullptr ? resolve(p, to) : originalRealpath(p, to); }
 REPLACE(long, chdir, const char *p) { return callOn(SYS_chdir, forReading({kHere, p})); }
 // A real program keeps its own name, by which an interpreter finds its environment.
-REPLACE(long, execve, const char *p, void *argv, void *env) { return callOn(SYS_execve, isPrivate({kHere, p}) ? forReading({kHere, p}) : Place({kHere, p}), argv, env); }
+REPLACE(long, execve, const char *p, void *argv, char *const *env) { return callOn(SYS_execve, isPrivate({kHere, p}) ? forReading({kHere, p}) : Place({kHere, p}), argv, ChildEnvironment(env).variables()); }
 REPLACE(long, getxattr, const char *p, const char *key, void *to, size_t size) { return callOn(SYS_getxattr, forReading({kHere, p}), key, to, size); }
 REPLACE(long, listxattr, const char *p, char *to, size_t size) { return callOn(SYS_listxattr, forReading({kHere, p}), to, size); }
 REPLACE(long, lgetxattr, const char *p, const char *key, void *to, size_t size) { return callOn(SYS_lgetxattr, forReading({kHere, p, false}), key, to, size); }

@@ -1,6 +1,8 @@
 #include "view.h"
 
+#include <array>
 #include <cerrno>
+#include <climits>
 #include <cstdlib>
 #include <cstring>
 #include <deque>
@@ -172,7 +174,17 @@ int errorOf(long result) { return result == 0 ? 0 : errno; }
 
 } // namespace
 
-const char *folder() { return inside ? nullptr : std::getenv("DDPLINT_SANDBOX"); }
+// Also run as the library loads, before the program can clear its environment. It must not
+// allocate, since an allocator that is starting up may get here.
+__attribute__((constructor)) const char *folder() {
+  static const auto kept = [] {
+    std::array<char, PATH_MAX> path{};
+    if (const char *given = std::getenv("DDPLINT_SANDBOX"))
+      std::strncpy(path.data(), given, path.size() - 1);
+    return path;
+  }();
+  return inside || kept.front() == '\0' ? nullptr : kept.data();
+}
 
 Place forReading(Name name) {
   if (isUntouched(name))

@@ -14,6 +14,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from ddplint.folders import is_installed
+
 TARGET = "ddplint.handover:job"
 _FOLDER_VARIABLE = "DDPLINT_HANDOVER"
 
@@ -39,7 +41,7 @@ def _unimportable_modules() -> Iterator[ModuleType]:
     for name, module in list(sys.modules.items()):
         names = vars(module) if type(module) is ModuleType else {}
         file = names.get("__file__") or ""
-        if names.get("__name__") != name or not file.endswith(".py") or "-packages/" in file:
+        if names.get("__name__") != name or not file.endswith(".py") or is_installed(file):
             continue
         top = name.partition(".")[0]
         if top not in found:

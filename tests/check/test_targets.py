@@ -2,12 +2,13 @@
 
 import pytest
 
-from check.running import check, results, write_jobs
+from check.running import check, ddplint, results, write_jobs
 
 PRELUDE = """
 import os, sys, torch
 import torch.distributed as dist
 from torch import nn
+from torch.nn.parallel import DistributedDataParallel as DDP
 def step(ddp):
     return ddp(torch.randn(4, 8)).sum()
 """
@@ -60,8 +61,58 @@ WORKING = {
     "sync_batch_norm": "def job(): return nn.Sequential(nn.Linear(8, 8), nn.SyncBatchNorm(8)), step",
     "second_wrapper": """
         def job():
-            critic = nn.parallel.DistributedDataParallel(nn.Linear(2, 1))
+            critic = DDP(nn.Linear(2, 1))
             return nn.Linear(8, 2), lambda ddp: critic(ddp(torch.randn(4, 8))).sum()
+    """,
+    "second_wrapper_and_random_branch": """
+        def job():
+            critic = DDP(nn.Linear(2, 1))
+            return nn.Linear(8, 2), lambda m: critic(m(torch.ones(8) * int(torch.rand(()) < 0.5))).sum()
+    """,
+    "wrap_inside_a_barrier": """
+        def job():
+            if dist.get_rank():
+                dist.barrier()
+            model = DDP(nn.Linear(8, 2))
+            if not dist.get_rank():
+                dist.barrier()
+            return model, step
+    """,
+    "wrapper_on_one_rank": """
+        def job():
+            if dist.get_rank() == 0:
+                DDP(nn.Linear(2, 1))
+            return nn.Linear(8, 2), step
+    """,
+    "unsynced_wrap_inside_a_barrier": """
+        def job():
+            if dist.get_rank():
+                dist.barrier()
+            model = DDP(nn.Linear(8, 2), init_sync=False)
+            if not dist.get_rank():
+                dist.barrier()
+            return model, step
+    """,
+    "saves": """
+        import itertools, pathlib, shutil
+        from safetensors.torch import save_file
+        def job():
+            model, steps = nn.Linear(4096, 4096), itertools.count(1)
+            os.chdir(pathlib.Path(__file__).with_name("saved"))
+            def saving(ddp):
+                if next(steps) % 5000 == 0:
+                    for name in ("plain", "new.pt", "staged"):
+                        torch.save(model.state_dict(), name)
+                    os.replace("staged", "renamed")
+                    shutil.copyfile("new.pt", "copied.pth")
+                    with open("opened.ckpt", "wb") as file:
+                        torch.save(model.state_dict(), file)
+                    for name in ("model.safetensors", "new.safetensors"):
+                        save_file(model.state_dict(), name)
+                    os.remove("older.pt")
+                    pathlib.Path("notes.txt").write_text("from the job")
+                return ddp(torch.randn(4, 4096)).sum()
+            return model, saving
     """,
     "optimizer_before_reduction": """
         def job():
@@ -80,6 +131,27 @@ WORKING = {
             return model, lambda ddp: ddp(torch.randn(1024, 250_000)).square().mean()
     """,
 }
+HOOKS = "from torch.distributed.algorithms.ddp_comm_hooks import debugging_hooks, default_hooks as hooks"
+# What is done to a sound wrapper, the result, and a word of the limit or caveat.
+FEATURES = {
+    "tuned": ("ddp = DDP(ddp.module, bucket_cap_mb=1, gradient_as_bucket_view=True)", "ok", ""),
+    "option": ("ddp = DDP(ddp.module, skip_all_reduce_unused_params=True)", "unknown", "skip_all_reduce"),
+    "compression": (
+        "ddp.register_comm_hook(None, hooks.bf16_compress_wrapper(hooks.allreduce_hook))",
+        "ok",
+        "",
+    ),
+    "own_hook": ("ddp.register_comm_hook(None, step)", "ok", "`step` was not run"),
+    "no_reduction": (
+        "ddp.register_comm_hook(None, hooks.fp16_compress_wrapper(debugging_hooks.noop_hook))",
+        "unknown",
+        "noop_hook",
+    ),
+    "join_throws": ("ddp.join(throw_on_early_termination=True)", "unknown", "throw_on_early_termination"),
+    "reducer": ("ddp.reducer._push_all_rebuilt_params()", "unknown", "_push_all_rebuilt_params"),
+    "compiled": ("ddp = torch.compile(ddp)", "ok", "torch.compile was off"),
+}
+CHECKPOINTS = ("plain", "renamed", "copied.pth", "opened.ckpt", "model.safetensors", "older.pt")
 
 
 @pytest.fixture(scope="module")
@@ -91,6 +163,11 @@ def folder(tmp_path_factory):
 def reports(folder):
     (folder / "beside.py").write_text("from torch.nn import Linear as Model\n")
     sources = {name: source for name, (source, _) in BROKEN.items()} | WORKING
+    for name, (line, _, _) in FEATURES.items():
+        sources[name] = f"{HOOKS}\ndef job():\n ddp = DDP(nn.Linear(8, 2))\n {line}\n return ddp, step"
+    (folder / "saved").mkdir()
+    for name in (*CHECKPOINTS, "notes.txt"):
+        (folder / "saved" / name).write_text("real")
     return check([folder / "missing.py", *write_jobs(folder, sources, PRELUDE)])
 
 
@@ -115,6 +192,9 @@ def test_missing_file(reports):
         "uses_cuda",
         "uneven_with_join",
         "sync_batch_norm",
+        "second_wrapper_and_random_branch",
+        "unsynced_wrap_inside_a_barrier",
+        "saves",
         "terabyte",
     ],
 )
@@ -142,6 +222,37 @@ def test_sync_batch_norm_is_a_collective(reports):
 def test_a_wrapper_that_the_job_builds_averages_its_own_parameters(reports):
     assert results(reports["second_wrapper"])[0] == "ok"
     assert not [f for f in reports["second_wrapper"]["findings"] if "default" in f["settings"]]
+
+
+@pytest.mark.parametrize("name", ["wrap_inside_a_barrier", "wrapper_on_one_rank"])
+def test_the_constructor_is_a_collective(name, reports):
+    finding = reports[name]["findings"][0]
+    assert (results(reports[name])[0], finding["rule"]) == ("fails", "divergent-collective")
+    assert "rank 0 waits in DDP's constructor" in [note["message"] for note in finding["notes"]]
+
+
+@pytest.mark.parametrize("name", FEATURES)
+def test_a_feature_that_is_not_modelled_is_named(name, reports):
+    _, result, word = FEATURES[name]
+    verdict = reports[name]["verdicts"]["default"]
+    said = [note["message"] for note in verdict["limits"] + reports[name]["caveats"]]
+    assert verdict["result"] == result
+    assert [word in message for message in said] == ([True] if word else [])
+
+
+def test_a_step_that_saves_spares_real_checkpoints(folder, reports):
+    files = {path.name: path.read_bytes() for path in (folder / "saved").iterdir()}
+    assert {name for name, content in files.items() if content == b"real"} == set(CHECKPOINTS)
+    assert files["notes.txt"] == b"from the job"
+    assert 0 < len(files["new.pt"]) + len(files["new.safetensors"]) < 100_000
+
+
+@pytest.mark.parametrize(("command", "option"), [("check", "--save-graph"), ("run", "--script-log")])
+def test_a_forgotten_value_does_not_cost_a_source_file(command, option, tmp_path):
+    jobs = write_jobs(tmp_path, {"a": CLEAN, "b": CLEAN})
+    done = ddplint(command, option, *jobs)
+    assert (done.returncode, jobs[0].read_text()) == (2, CLEAN)
+    assert option in done.stderr
 
 
 def test_an_update_from_local_gradients_diverges(reports):

@@ -29,3 +29,9 @@ def test_lightning_diverges_in_the_epoch_where_the_backbone_thaws(tmp_path):
     verdict = report["verdicts"]["default"]
     assert (code, verdict["failures"], verdict["epoch"]) == (1, ["silent_divergence"], 10)
     assert report["findings"][0]["parameters"] == ["backbone.0.weight", "backbone.0.bias"]
+
+
+def test_lightning_with_manual_optimization_needs_the_search(tmp_path):
+    code, report = run(SCRIPTS / "with_manual_optimization.py", cwd=tmp_path)
+    assert (code, results(report)) == (1, ["fails", "ok", "fails"])
+    assert report["verdicts"]["default"]["failures"] == ["unfinished_reduction"]

@@ -49,3 +49,8 @@ def test_a_shell_script_is_followed_into_spawned_ranks_of_uneven_length(tmp_path
     assert (code, report["setting"]) == (1, "find_unused_parameters")
     assert report["findings"][0]["rule"] == "divergent-collective"
     assert not (tmp_path / "logs").exists()
+
+
+def test_only_a_parameter_that_no_rank_uses_keeps_no_gradient(tmp_path):
+    _, report = run(SCRIPTS / "unused_gradients.py", cwd=tmp_path)
+    assert results(report)[1] == "ok"

@@ -1,9 +1,12 @@
 """Scripts that cannot be checked, and what the sandbox keeps from them."""
 
 import socket
+import sys
+from types import SimpleNamespace
 
 import pytest
 
+from ddplint.script import isolation
 from script.running import run
 
 START = """
@@ -42,6 +45,26 @@ def test_a_tracker_that_the_script_did_not_start_is_out_of_reach(tmp_path):
         assert "Network is unreachable" in report["error"]
         with pytest.raises(BlockingIOError):
             tracker.accept()
+
+
+def test_a_child_with_an_environment_of_its_own_stays_inside(tmp_path):
+    python = (
+        "import os, subprocess as s; os.environ.clear(); open('a', 'w');"
+        "s.run(['/bin/sh', '-c', '>b'], env={});"
+        "os.waitpid(os.posix_spawn('/bin/sh', ['sh', '-c', '>c'], {}), 0)"
+    )
+    steps = f'{sys.executable} -c "{python}"; env -i sh -c ">d"; unset LD_PRELOAD; touch e; echo $(ls)'
+    _, report = run("--", "bash", "-c", steps, cwd=tmp_path)
+    assert report["error"].endswith("a b c d e")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_kernel_without_landlock_is_pointed_out(tmp_path, monkeypatch):
+    monkeypatch.setenv("DDPLINT_SANDBOX", str(tmp_path))
+    assert isolation.caveats() == []
+    monkeypatch.setattr(isolation, "_libc", SimpleNamespace(syscall=lambda *_: -1))
+    isolation.forbid_other_writes(tmp_path)
+    assert "Landlock is not available" in isolation.caveats()[0]
 
 
 def test_a_command_sees_its_own_changes_and_nobody_else_does(tmp_path):

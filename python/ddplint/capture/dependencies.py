@@ -30,8 +30,9 @@ from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 from typing import Any
 
+from ddplint.folders import OWN_FOLDER, is_installed
+
 _stat, _listdir = os.stat, os.listdir
-_OWN_FOLDER = os.path.dirname(__file__) + os.sep
 _STDLIB = sysconfig.get_path("stdlib") + os.sep
 _UNSEEN_INPUTS = {
     **dict.fromkeys(
@@ -55,7 +56,7 @@ _NATIVE_READERS = {"from_file", "read_file", "read_image", "decode_image", "read
 
 
 def _is_installed(path: str) -> bool:
-    return "/site-packages/" in path or "/dist-packages/" in path or path.startswith(_STDLIB)
+    return is_installed(path) or path.startswith(_STDLIB)
 
 
 def _signature(path: str) -> str:
@@ -85,7 +86,7 @@ def _asker() -> tuple[str, int]:
     frame = sys._getframe(1)
     while frame.f_back and (
         frame.f_globals.get("__name__") in ("os", "collections.abc")
-        or frame.f_code.co_filename.startswith(_OWN_FOLDER)
+        or frame.f_code.co_filename.startswith(OWN_FOLDER)
     ):
         frame = frame.f_back
     return frame.f_globals.get("__name__", ""), frame.f_lineno
@@ -152,7 +153,7 @@ class Dependencies:
         frame: FrameType | None = sys._getframe(1)
         while frame is not None and self._output is not None:
             file = frame.f_code.co_filename
-            if not (_is_installed(file) or file.startswith(("<", _OWN_FOLDER))):
+            if not (_is_installed(file) or file.startswith(("<", OWN_FOLDER))):
                 return False
             is_import = frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") != "__main__"
             if is_import and _is_installed(file):
@@ -271,7 +272,7 @@ class Dependencies:
         def watched_code(loader: Any, name: str) -> CodeType | None:
             path = loader.get_filename(name)
             self.note_path(path)
-            if _is_installed(path) or path.startswith(_OWN_FOLDER):
+            if _is_installed(path) or path.startswith(OWN_FOLDER):
                 return get_code(loader, name)
             code = get_code(loader, name) if _has_newer_bytecode(path) else None
             code = code or loader.source_to_code(loader.get_data(path), path)

@@ -97,7 +97,7 @@ class Explorer:
         if natural and not headline.startswith("the job raised StopIteration"):
             self.writer.give_up(f"in step {number} {headline}")
         else:  # Its data ran out, or skipping steps broke an assumption of its own.
-            self.writer.remark(f"step {number} was not reached: {headline}")
+            self.writer.remark(f"step {number} was not reached: {headline}", hides_branches=not natural)
 
     def _check_first_step(self, records: list[Record]) -> None:
         invented = any(decision.invented for record in records for decision in record.decisions.values())

@@ -46,8 +46,8 @@ class GraphWriter:
     def give_up(self, message: str) -> None:
         _add_once(self._limits, {"message": message})
 
-    def remark(self, message: str) -> None:
-        _add_once(self._caveats, {"message": message})
+    def remark(self, message: str, hides_branches: bool = False) -> None:
+        _add_once(self._caveats, {"message": message, "hides_branches": hides_branches})
 
     def add(
         self, records: list[Record], before: list[int], after: list[int], number: int, trial: Trial
@@ -94,7 +94,8 @@ class GraphWriter:
             module = f"`{record.in_eval_mode}`" if record.in_eval_mode else "the model"
             self.remark(
                 f"{module} is in eval mode, which hides branches that only training takes, such as "
-                "LayerDrop; call .train() if it should train"
+                "LayerDrop; call .train() if it should train",
+                hides_branches=True,
             )
 
     def _dump(self, value: Any) -> str:

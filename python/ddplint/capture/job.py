@@ -22,10 +22,10 @@ from torch import nn
 from ddplint import library
 from ddplint.capture import outputs
 from ddplint.capture.protocol import Job, JobError
+from ddplint.folders import OWN_FOLDER
 from ddplint.library import request
 
 Step = Callable[[nn.Module], Any]
-_OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _LAUNCHERS = tuple(
     os.path.join(os.path.dirname(torch.__file__), "distributed", name)
     for name in ("run.py", "launch", "elastic")
@@ -113,7 +113,7 @@ def _is_under(path: str, name: str) -> bool:
 
 
 def _drop_own_frames(report: traceback.TracebackException) -> None:
-    own = (_OWN_FOLDER, *_LAUNCHERS, runpy.__file__, "<frozen")
+    own = (OWN_FOLDER, *_LAUNCHERS, runpy.__file__, "<frozen")
     report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(own)]
     for other in (report.__cause__, report.__context__, *(getattr(report, "exceptions", None) or ())):
         if other is not None:

@@ -16,8 +16,16 @@ def limit_output(log: int) -> None:
         os.write(log, f"[ddplint dropped more than {MAX_BYTES_KEPT >> 20} MiB of output here]\n".encode())
 
 
+def output_tail(log: Path, size: int) -> str:
+    try:
+        with log.open("rb") as stream:
+            stream.seek(max(stream.seek(0, os.SEEK_END) - size, 0))
+            return stream.read().decode(errors="replace")
+    except OSError:
+        return ""
+
+
 def last_output(stem: Path) -> str:
-    with stem.with_suffix(".log").open("rb") as log:
-        log.seek(max(log.seek(0, os.SEEK_END) - 200 * LINES_SHOWN, 0))
-        lines = [line for line in log.read().decode(errors="replace").splitlines() if line.strip()]
+    tail = output_tail(stem.with_suffix(".log"), 200 * LINES_SHOWN)
+    lines = [line for line in tail.splitlines() if line.strip()]
     return "\nits last output:\n" + "\n".join(f"  {line}" for line in lines[-LINES_SHOWN:]) if lines else ""

@@ -23,6 +23,7 @@ from ddplint.capture.preload import preload
 from ddplint.capture.protocol import OUT_OF_TIME, RANKS, Job, JobError, NeedsSecondRank
 from ddplint.capture.python_draws import PythonDraws
 from ddplint.capture.ranks import Ranks
+from ddplint.capture.saving import checkpoints
 
 _WATCH_SECONDS = 0.25
 
@@ -32,6 +33,7 @@ def capture_all(jobs: list[Job], folder: Path, timeout: float) -> None:
     torch.set_num_threads(1)  # A thread pool does not survive a fork.
     draws = PythonDraws()
     draws.install()
+    checkpoints.install()
     preload([job.target for job in jobs])
     gc.freeze()
     running: dict[int, Path] = {}

@@ -16,6 +16,7 @@ from typing import Any
 from ddplint.capture import processes
 from ddplint.capture.protocol import Record
 
+OFFER = "offer"
 _REWOUND = 97
 """Not 0, which a job that calls `os._exit` is likely to use."""
 
@@ -50,6 +51,10 @@ class Link:
         reply = self.ask("collective", (signature, values))
         self._unanswered |= reply is None and signature != "send"
         return reply
+
+    def offer(self, subject: Any, values: Any) -> Any:
+        """The peer's values if it makes the same offer now. Unlike a collective, it needs no match."""
+        return self.ask("collective", ((OFFER, subject), values))
 
     def report(self, record: Record) -> None:
         record.unanswered, self._unanswered = self._unanswered, False

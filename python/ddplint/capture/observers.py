@@ -85,6 +85,7 @@ class Observers:
         record.parameters, record.wrappers = recorder.parameters.fields, self.wrappers.fields
         record.draws, record.decisions = self.variation.draws, self.variation.decisions
         record.arcs, record.limits = self.tracer.take_arcs(), recorder.limits
+        record.caveats = recorder.caveats
         record.operations, record.hollow_elements = self.values.operations, self.hollow.elements
         record.imported = [
             name

@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from ddplint.capture import processes
-from ddplint.capture.link import Link
+from ddplint.capture.link import OFFER, Link
 from ddplint.capture.protocol import OUT_OF_TIME, JobError, Owner, Plan, Record
 
 
@@ -110,7 +110,8 @@ class Ranks:
                         replies[rank] = mail[rank].popleft()
                 elif 1 - rank in waiting and waiting[1 - rank][0] == signature:
                     replies[rank] = waiting[1 - rank][1]
-            replies = replies or dict.fromkeys(waiting)
+            offering = [rank for rank, (signature, _) in waiting.items() if signature[0] == OFFER]
+            replies = replies or dict.fromkeys(offering or waiting)
             for rank, reply in replies.items():
                 self._channels[rank].send(reply)
             messages.update(self._receive_all(replies))

@@ -6,12 +6,11 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch.autograd.function import BackwardCFunction
 
 from ddplint.capture.parameters import Parameters, Tracked
 from ddplint.capture.protocol import Fields, ParameterKey
 from ddplint.capture.sites import Stack, here
-from ddplint.capture.torch_private import sequence_number
+from ddplint.capture.torch_private import CustomFunctionNode, sequence_number
 
 _NODE_FIELDS = {"node", "segment"}
 _NODE_LIST_FIELDS = {"nodes", "roots", "inputs", "captured"}
@@ -24,6 +23,7 @@ class Recorder:
         self.forward_depth = 0
         self.events: list[Fields] = []
         self.limits: list[Fields] = []
+        self.caveats: list[str] = []
         self._clear()
 
     def _clear(self) -> None:
@@ -54,11 +54,15 @@ class Recorder:
     def give_up(self, message: str) -> None:
         self.limits.append({"message": message, "stack": here()})
 
+    def remark(self, caveat: str) -> None:
+        if caveat not in self.caveats:
+            self.caveats.append(caveat)
+
     def node_of(self, tensor: Any) -> Any:
         """The node that `tensor` sends its gradient to, if a parameter can lie behind it."""
         if not isinstance(tensor, torch.Tensor):
             return tensor.node  # A GradientEdge.
-        if isinstance(tensor.grad_fn, BackwardCFunction):
+        if isinstance(tensor.grad_fn, CustomFunctionNode):
             self.walk([tensor.grad_fn])  # In an older torch, holding it does not keep its edges.
         if tensor.grad_fn is not None or not tensor.requires_grad:
             return tensor.grad_fn

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from ddplint.capture import compiling, torch_private
 from ddplint.capture import job as job_loader
-from ddplint.capture import torch_private
 from ddplint.capture.collectives import Exchange
 from ddplint.capture.counters import Counters
 from ddplint.capture.hollow import mark_hollow
@@ -18,6 +18,7 @@ from ddplint.capture.observers import Observers, in_eval_mode
 from ddplint.capture.protocol import Job, JobError, NeedsSecondRank, Plan, Record
 from ddplint.capture.python_draws import PythonDraws
 from ddplint.capture.rank_identity import become_rank
+from ddplint.capture.saving import checkpoints
 
 
 class Session(Observers):
@@ -33,6 +34,7 @@ class Session(Observers):
         self.rank = draws.rank = rank
         self.steps_done = 0
         become_rank(rank, self.variation)
+        compiling.switch_off(self.recorder.remark)
         torch_private.wrap_optimizer_steps(self.gradients.update)
         with self.values, self.calls:
             self.seed(0)
@@ -56,7 +58,7 @@ class Session(Observers):
         self.begin_record(plan)
         try:
             if not self.is_refused():
-                with self.values, self.calls, self.tracer.tracing():
+                with checkpoints.protected(), self.values, self.calls, self.tracer.tracing():
                     backward(self.step(self.wrapper))
         except BaseException as error:
             record.error = job_loader.explain(error)

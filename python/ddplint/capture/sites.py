@@ -14,14 +14,13 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from ddplint.folders import OWN_FOLDER, is_installed
+
 MAX_FRAMES = 32
-_INSTALL_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 _STDLIB = sysconfig.get_path("stdlib") + os.sep
 _CONSOLE_SCRIPTS = sysconfig.get_path("scripts") + os.sep
 # The trailing separator keeps torchvision from matching torch.
-_MACHINERY = tuple(
-    os.path.dirname(path) + os.sep for path in (torch.__file__, np.__file__, os.path.dirname(__file__))
-)
+_MACHINERY = (OWN_FOLDER, *(os.path.dirname(module.__file__) + os.sep for module in (torch, np)))
 
 
 class Frame(NamedTuple):
@@ -44,7 +43,7 @@ class Stack:
 
 
 def is_library(file: str) -> bool:
-    return any(folder in file for folder in _INSTALL_FOLDERS) or file.startswith(_CONSOLE_SCRIPTS)
+    return is_installed(file) or file.startswith(_CONSOLE_SCRIPTS)
 
 
 @functools.cache

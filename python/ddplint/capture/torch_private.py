@@ -1,4 +1,4 @@
-"""Every private torch name that capture depends on. A new torch release is checked against this file."""
+"""The private torch names that capture and verify depend on. Check a new release against this file."""
 
 from __future__ import annotations
 
@@ -23,10 +23,18 @@ no_function_mode = torch._C.DisableTorchFunction
 set_grad_enabled = torch._C._set_grad_enabled
 in_functorch_transform = torch._C._are_functorch_transforms_active
 batch_norm_forward = torch.nn.modules.batchnorm._BatchNorm.forward
+CustomFunctionNode = torch.autograd.function.BackwardCFunction
 _init_process_group = dist.init_process_group
 NO_KEYS_MISSED = torch.nn.modules.module._IncompatibleKeys([], [])
 COMPILER = "torch._dynamo"
 IGNORE_LIST = "_ddp_params_and_buffers_to_ignore"
+UNMODELLED_METHODS = ("_set_static_graph_recovery", "_register_buffer_comm_hook")
+REDUCER_METHODS = {
+    "_rebuild_buckets": "rebuild_buckets",
+    "prepare_for_backward": "prepare_for_backward",
+    "_delay_all_reduce": "delay_all_reduce",
+}
+"""Each with the part of a forward that it is in the graph."""
 
 
 class DispatchMode(TorchDispatchMode):
@@ -119,7 +127,7 @@ def load_in_process() -> None:
 
 def silence_reducer_methods(wrapper_class: type) -> None:
     """These only tune or query the real reducer, which a recording wrapper lacks."""
-    for name in ("register_comm_hook", "_register_builtin_comm_hook", "_get_ddp_logging_data"):
+    for name in ("_register_builtin_comm_hook", "_get_ddp_logging_data"):
         setattr(wrapper_class, name, lambda *args, **kwargs: {})
 
 

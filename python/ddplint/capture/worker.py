@@ -21,6 +21,8 @@ def serve(job: Job, rank: int, link: Link, draws: PythonDraws, alone: bool) -> N
     except BaseException as error:
         link.send("failed", job_loader.explain(error))
         return
+    if alone:  # It stands for both ranks, so their constructors have met already.
+        session.recorder.events.clear()
     gc.freeze()  # A collection in a fork would touch, and so copy, every page.
     link.send("done", None)
     while True:

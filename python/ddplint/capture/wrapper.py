@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections import Counter
 from collections.abc import Callable
@@ -13,14 +14,24 @@ from torch import nn
 from torch.distributed.algorithms.join import Join
 from torch.nn.parallel import DistributedDataParallel
 
-from ddplint.capture import outputs, taint, torch_private
+from ddplint.capture import ddp_features, outputs, taint, torch_private
 from ddplint.capture.branches import LineTracer
 from ddplint.capture.gradients import Gradients
 from ddplint.capture.protocol import Fields
 from ddplint.capture.sites import Stack, here
 from ddplint.capture.torch_private import unobserved
 
-_UNMODELLED_OPTIONS = ("delay_all_reduce_named_params", "skip_all_reduce_unused_params", "mixed_precision")
+
+class _Reducer:
+    """Stands in for `wrapper.reducer`, which Lightning and accelerate call themselves."""
+
+    def __init__(self, call: Callable[..., None]) -> None:
+        self._call = call
+
+    def __getattr__(self, name: str) -> Callable[..., None]:
+        if name.startswith("__") or name == "_call":
+            raise AttributeError(name)
+        return functools.partial(self._call, name)
 
 
 class Wrappers:
@@ -29,6 +40,7 @@ class Wrappers:
         self.fields: list[Fields] = [{}]  # The first is kept for the wrapper of the job's model.
         self.on_wrap: Callable[[Any], None] = lambda wrapper: None
         self.on_call: Callable[[Any, Any, Any], Any] = self.forward
+        self.on_prepare: Callable[[Any], None] = lambda wrapper: None
         self._wrapping_model = False
         self._buffer_set_at: Stack | None = None
 
@@ -57,14 +69,16 @@ class Wrappers:
         def set_sync(wrapper: Any, value: bool) -> None:
             vars(wrapper).update(sync=value, unsynced_at=None if value else here())
 
+        def set_static(wrapper: Any) -> None:
+            wrapper.static_graph = True
+            self.fields[wrapper.position]["setting"] = "static_graph"
+
         cls = DistributedDataParallel
         cls.__init__ = construct
         cls.forward = lambda wrapper, /, *args, **kwargs: self.on_call(wrapper, args, kwargs)
         cls.require_backward_grad_sync = property(lambda wrapper: wrapper.sync, set_sync)
-        torch_private.silence_reducer_methods(cls)
-        torch_private.on_static_graph_request(
-            cls, lambda wrapper: self.fields[wrapper.position].update(setting="static_graph")
-        )
+        ddp_features.install(cls, self.recorder)
+        torch_private.on_static_graph_request(cls, set_static)
         self._install_join()
         nn.modules.module.register_module_buffer_registration_hook(self._note_buffer)
         nn.SyncBatchNorm.forward = lambda layer, x: self._sync_batch_norm(layer, x)
@@ -92,6 +106,8 @@ class Wrappers:
             "shapes": shapes,
             "stack": here(),
         }
+        mesh = options.get("device_mesh")
+        group = options.get("process_group") or (dist.group.WORLD if mesh is None else mesh.get_group(0))
         wrapper.position = 0 if self._wrapping_model else len(self.fields)
         self.fields[wrapper.position : wrapper.position + 1] = [fields]
         vars(wrapper).update(
@@ -101,17 +117,34 @@ class Wrappers:
             broadcast_buffers=broadcast,
             forward_sync_buffers=broadcast,
             require_forward_param_sync=True,
-            process_group=options.get("process_group") or dist.group.WORLD,
+            process_group=group,
+            reducer=_Reducer(functools.partial(self._call_reducer, wrapper)),
             device=torch.device("cpu"),
             device_ids=options.get("device_ids"),
             logger=None,
             output_device=options.get("output_device"),
             dim=options.get("dim", 0),
         )
-        for name in _UNMODELLED_OPTIONS:
-            if options.get(name):
-                self.recorder.give_up(f"DDP's option `{name}` is not modelled")
+        ddp_features.check_options(options, self.recorder)
+        if options.get("init_sync", True) and _holds_both_ranks(group):
+            self.recorder.add_event(
+                "collective", operation="DDP's constructor", group=group.group_name, payload="", stack=here()
+            )
         self.on_wrap(wrapper)
+
+    def _call_reducer(self, wrapper: Any, name: str, tensors: Any = (), *_: Any) -> None:
+        part = torch_private.REDUCER_METHODS.get(name)
+        if part is None or (part == "delay_all_reduce" and not wrapper.static_graph):
+            self.recorder.give_up(f"calling DDP's `reducer.{name}` is not modelled")
+        elif self.recorder.active:
+            self.gradients.flush()
+            with unobserved():
+                found = [{"node": node} for node in self.recorder.nodes_of(tensors)]
+            self.recorder.add_event(
+                "forward", part=part, wrapper=wrapper.position, outputs=found, stack=here()
+            )
+            if part == "prepare_for_backward":
+                self.on_prepare(wrapper)
 
     def forward(self, wrapper: Any, args: Any, kwargs: Any, module: Any = None) -> Any:
         recorder, module = self.recorder, wrapper.module if module is None else module
@@ -128,6 +161,7 @@ class Wrappers:
             "forward",
             wrapper=wrapper.position,
             grad_enabled=torch.is_grad_enabled(),
+            sync=False,  # Until it returns, which may be after a script's step has ended.
             buffers=buffers,
             stack=stack,
         )
@@ -138,8 +172,8 @@ class Wrappers:
             output = module(*args, **kwargs)
         finally:
             recorder.forward_depth -= 1
+            event.update(sync=bool(wrapper.sync), unsynced_at=wrapper.unsynced_at)
         returned = self.tracer.last_return
-        event.update(sync=bool(wrapper.sync), unsynced_at=wrapper.unsynced_at)
         event["returned_at"] = Stack((returned, *stack.frames)) if returned else stack
         if torch.is_grad_enabled():
             with unobserved():
@@ -149,8 +183,12 @@ class Wrappers:
         return output
 
     def _install_join(self) -> None:
-        def construct(join: Any, joinables: Any, enable: bool = True, *args: Any, **kwargs: Any) -> None:
+        def construct(
+            join: Any, joinables: Any, enable: bool = True, throw_on_early_termination: bool = False, **_: Any
+        ) -> None:
             join.enabled = enable
+            if enable and throw_on_early_termination:
+                self.recorder.give_up("Join's option `throw_on_early_termination` is not modelled")
 
         def edge(join: Any, enter: bool) -> None:
             if join.enabled:
@@ -176,6 +214,10 @@ class Wrappers:
             if x.requires_grad and result.requires_grad:
                 result.register_hook(lambda _: issue("all_reduce", 2 * layer.num_features))
         return result
+
+
+def _holds_both_ranks(group: Any) -> bool:
+    return isinstance(group, dist.ProcessGroup) and {0, 1} <= set(dist.get_process_group_ranks(group))
 
 
 def _buffer_sizes(model: nn.Module) -> str:

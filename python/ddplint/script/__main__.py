@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import os
-import shlex
 import shutil
 import sys
 import time
@@ -12,6 +11,7 @@ from pathlib import Path
 
 from ddplint.capture.job_output import last_output
 from ddplint.capture.processes import describe_exit
+from ddplint.script.command import launch_command
 from ddplint.script.isolation import isolated_environment, run_isolated
 from ddplint.script.settings import Settings
 
@@ -19,23 +19,6 @@ NO_DDP = (
     "no DistributedDataParallel was built, so there is nothing to check; a framework builds one only "
     "if it is launched with several processes and a DDP strategy"
 )
-
-
-def launch_command(target: str) -> tuple[list[str], int]:
-    """The command that a target stands for, and the GPUs that its machine has."""
-    words = shlex.split(target)[1:]
-    parser = argparse.ArgumentParser("ddplint run", add_help=False, allow_abbrev=False)
-    parser.add_argument("--nproc-per-node", "--nproc_per_node", default="2")
-    if "--" in words and _are_options(words[: words.index("--")]):
-        options, command = words[: words.index("--")], words[words.index("--") + 1 :]
-        count = parser.parse_args(options).nproc_per_node
-        return command, max(int(count), 2) if count.isdigit() else 2
-    return [sys.executable, "-m", "torch.distributed.run", *words], 2
-
-
-def _are_options(words: list[str]) -> bool:
-    """Whether no script is named among them; then a `--` after them is ours."""
-    return all(word.startswith("-") or word.isdigit() or word in ("auto", "gpu") for word in words)
 
 
 def main() -> None:

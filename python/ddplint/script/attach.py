@@ -7,6 +7,7 @@ notice anything but hollow tensors and made-up GPUs.
 from __future__ import annotations
 
 import importlib.util
+import pkgutil
 import sys
 
 from ddplint import overlay
@@ -33,11 +34,8 @@ def main() -> None:
         settings.file(".error").unlink(missing_ok=True)
         return
 
-    from ddplint.script.process import ScriptProcess
-    from ddplint.verify.script_rank import ScriptRank
-
     processes.end_with_parent()
-    process = ScriptRank(settings) if settings.verifies else ScriptProcess(settings)
+    process = pkgutil.resolve_name(settings.process_class)(settings)
     try:
         program.run(kind, name, arguments)
     except BaseException as error:

@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 import torch.distributed as dist
 
 from ddplint.capture import torch_private
+from ddplint.capture.imports import around
 from ddplint.capture.protocol import RANKS
-from ddplint.script.imports import around
 
 
 class Cluster:

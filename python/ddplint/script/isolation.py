@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
+import errno
 import os
 import signal
 import struct
@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
-from ddplint.capture import processes
+from ddplint.capture import descendants, processes
 from ddplint.capture.job_output import limit_output
 
 _SCHEDULER_PREFIXES = ("SLURM_", "OMPI_", "PMI_", "PMIX_", "MV2_", "LSB_", "JSM_", "TORCHELASTIC_", "PET_")
@@ -29,11 +29,12 @@ _TRACKERS_OFF = {
     "HF_HUB_DISABLE_XET": "1",
 }
 _POLL_SECONDS = 0.02
-_PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 36, 38
+_PR_SET_NO_NEW_PRIVS = 38
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _LANDLOCK_WRITES = {2: 0x3FF2, 3: 0x7FF2}
 """By the kernel's version of Landlock. The first cannot allow a move between folders, so it is not used."""
-_libc = ctypes.CDLL(None)
+_NO_LANDLOCK = "no-landlock"
+_libc = ctypes.CDLL(None, use_errno=True)
 
 
 def isolated_environment(folder: Path, library: Path) -> dict[str, str]:
@@ -71,9 +72,9 @@ def run_isolated(
 
     def prepare() -> None:
         processes.end_with_parent()
-        forbid_other_writes([folder, Path("/dev"), Path("/proc")])
+        forbid_other_writes(folder)
 
-    _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    descendants.adopt_orphans()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     processes.end_with_parent(signal.SIGTERM)
     try:
@@ -85,32 +86,36 @@ def run_isolated(
             time.sleep(_POLL_SECONDS)
         return process.returncode
     finally:
-        _kill_descendants()
+        descendants.end_descendants()
 
 
-def forbid_other_writes(allowed: list[Path]) -> None:
-    """Where the kernel can, it refuses the writes of programs that go round libc."""
-    writes = _LANDLOCK_WRITES.get(min(_libc.syscall(_CREATE_RULESET, None, 0, 1), 3))
+def forbid_other_writes(folder: Path) -> None:
+    """The kernel refuses the writes of programs that go round libc. If it cannot, `folder` is told why."""
+    try:
+        _apply_landlock([folder, Path("/dev"), Path("/proc")])
+    except OSError as error:
+        (folder / _NO_LANDLOCK).write_text(error.strerror or "")
+
+
+def caveats() -> list[str]:
+    """From inside: what the sandbox cannot do on this machine."""
+    file = Path(os.environ["DDPLINT_SANDBOX"], _NO_LANDLOCK)
+    if not file.exists():
+        return []
+    return [f"Landlock is not available ({file.read_text()}), so a static program could change your files"]
+
+
+def _apply_landlock(allowed: list[Path]) -> None:
+    def checked(result: int) -> int:
+        if result < 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        return result
+
+    writes = _LANDLOCK_WRITES.get(min(checked(_libc.syscall(_CREATE_RULESET, None, 0, 1)), 3))
     if writes is None:
-        return
-    rules = _libc.syscall(_CREATE_RULESET, struct.pack("Q", writes), ctypes.c_size_t(8), 0)
+        raise OSError(errno.ENOTSUP, "it takes Linux 5.19")
+    rules = checked(_libc.syscall(_CREATE_RULESET, struct.pack("Q", writes), ctypes.c_size_t(8), 0))
     for path in allowed:
-        _libc.syscall(_ADD_RULE, rules, 1, struct.pack("=Qi", writes, os.open(path, os.O_PATH)), 0)
-    _libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-    _libc.syscall(_RESTRICT_SELF, rules, 0)
-
-
-def _kill_descendants() -> None:
-    """Orphans become this process's children, so killing those in rounds reaches all."""
-    while children := [entry for entry in os.listdir("/proc") if _parent_of(entry) == os.getpid()]:
-        for child in map(int, children):
-            with contextlib.suppress(OSError):
-                os.kill(child, signal.SIGKILL)
-                os.waitpid(child, 0)
-
-
-def _parent_of(entry: str) -> int | None:
-    with contextlib.suppress(OSError, IndexError):
-        if entry.isdigit():
-            return int(Path("/proc", entry, "stat").read_bytes().rpartition(b")")[2].split()[1])
-    return None
+        checked(_libc.syscall(_ADD_RULE, rules, 1, struct.pack("=Qi", writes, os.open(path, os.O_PATH)), 0))
+    checked(_libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+    checked(_libc.syscall(_RESTRICT_SELF, rules, 0))

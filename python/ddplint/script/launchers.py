@@ -9,9 +9,9 @@ from typing import Any
 
 import torch.multiprocessing
 
+from ddplint.capture.imports import around, on_import
 from ddplint.script import program
 from ddplint.script.cluster import Cluster
-from ddplint.script.imports import around, on_import
 
 _LOCAL_RANK = "${local_rank}"
 

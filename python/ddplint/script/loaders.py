@@ -16,11 +16,11 @@ import torch
 from torch.utils.data import DataLoader
 
 from ddplint.capture import outputs, taint
+from ddplint.capture.imports import around
 from ddplint.capture.observers import Observers
 from ddplint.capture.sites import here, is_user_code
 from ddplint.capture.torch_private import tree_map, unobserved
 from ddplint.script import batches
-from ddplint.script.imports import around
 from ddplint.script.loops import Loops
 from ddplint.script.protocol import LoaderFacts, LoaderName, Shortening, ShortEpoch
 

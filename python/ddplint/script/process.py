@@ -13,7 +13,7 @@ from ddplint.capture import processes
 from ddplint.capture.protocol import JobError
 from ddplint.capture.python_draws import PythonDraws
 from ddplint.capture.rank_identity import watch_rank
-from ddplint.script import errors, launchers, schedule, seeds, stand_ins, threads
+from ddplint.script import errors, isolation, launchers, schedule, seeds, stand_ins, threads
 from ddplint.script.cluster import Cluster
 from ddplint.script.session import ScriptSession
 from ddplint.script.settings import VARIABLE, Settings
@@ -30,7 +30,9 @@ class ScriptProcess:
         self.cluster.install()
         watch_rank(session.variation)
         launchers.install(self.cluster)
-        stand_ins.install(self.cluster, session.note)
+        stand_ins.install(self.cluster, session.recorder.remark)
+        for caveat in isolation.caveats():
+            session.recorder.remark(caveat)
         threads.install()
         session.seed(0)
         self._first_state = seeds.random_states()

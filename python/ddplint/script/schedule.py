@@ -116,7 +116,10 @@ class _Pass:
         headline = error.splitlines()[0]
         lacks_something = any(kind in headline for kind in ("ImportError", "NotFoundError"))
         if (self.has_jumped and not lacks_something) or headline.endswith("StopIteration:"):  # Our own doing.
-            self.writer.remark(f"the schedule was not followed to its end: after skipping ahead, {headline}")
+            self.writer.remark(
+                f"the schedule was not followed to its end: after skipping ahead, {headline}",
+                hides_branches=self.has_jumped,
+            )
         elif self.by_epochs:
             self.writer.give_up(f"with shortened epochs {headline}")
         else:

@@ -17,13 +17,13 @@ import torch
 
 from ddplint.capture import torch_private
 from ddplint.capture.counters import Counters
+from ddplint.capture.imports import around
 from ddplint.capture.link import Link
 from ddplint.capture.observers import Observers, in_eval_mode
 from ddplint.capture.protocol import NeedsSecondRank, Plan
 from ddplint.capture.python_draws import PythonDraws
 from ddplint.capture.sites import packages_on_stack
-from ddplint.script import errors, seeds, threads
-from ddplint.script.imports import around
+from ddplint.script import errors, manual_optimization, seeds, threads
 from ddplint.script.loaders import Loaders
 from ddplint.script.loops import Loops
 from ddplint.script.protocol import ScriptRecord, Shortening
@@ -44,7 +44,6 @@ class ScriptSession(Observers):
         self.loops = Loops(self.recorder)
         self.loaders = Loaders(self, self.loops)
         self.repeats = Repeats(self)
-        self._caveats: list[str] = []
         self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._updates: Counter[int] = Counter()
         self._synchronized: list[Any] = []
@@ -58,14 +57,12 @@ class ScriptSession(Observers):
 
         self.wrappers.fields.clear()
         self.wrappers.on_wrap, self.wrappers.on_call = self._on_wrap, self._on_call
+        self.wrappers.on_prepare = self._synchronized.append
         self.runs.after_backward = self._after_backward
         torch_private.wrap_optimizer_steps(self._update)
         around(torch.optim.Optimizer, "__init__", self._on_optimizer)
         self.loaders.install()
-
-    def note(self, caveat: str) -> None:
-        if caveat not in self._caveats:
-            self._caveats.append(caveat)
+        manual_optimization.install()
 
     def become_rank(self, rank: int, link: Link, shortening: Shortening, first_states: list[int]) -> None:
         self.link, self.loaders.shortening = link, shortening
@@ -124,14 +121,22 @@ class ScriptSession(Observers):
         """Scripts clip, compare and skip by the gradients' norm, which DDP makes equal on all ranks."""
         with torch_private.no_function_mode(), torch.no_grad():
             for wrapper in dict.fromkeys(self._synchronized):
-                for parameter in wrapper.module.parameters():
-                    if parameter.requires_grad and not (
-                        parameter.grad is not None and parameter.grad.is_sparse
-                    ):
+                for parameter in self._averaged(wrapper):
+                    if parameter.grad is None or not parameter.grad.is_sparse:
                         parameter.grad = self.hollow.filled(parameter, AVERAGED_GRADIENT)
-        self._synchronized = []
+        self._synchronized.clear()
         self.hollow.generator.manual_seed(self._steps * MAX_BACKWARDS_IN_STEP + self._backwards)
         self.gradients.flush(after_backward=True)
+
+    def _averaged(self, wrapper: Any) -> list[torch.Tensor]:
+        """Where DDP tolerates a parameter that no rank has used, it leaves its `.grad` None."""
+        assert self.link
+        trainable = [parameter for parameter in wrapper.module.parameters() if parameter.requires_grad]
+        if not (wrapper.find_unused_parameters or wrapper.static_graph):
+            return trainable
+        unused = {index for index, parameter in enumerate(trainable) if parameter.grad is None}
+        unused &= self.link.offer((wrapper.position, len(trainable)), unused) or set()
+        return [parameter for index, parameter in enumerate(trainable) if index not in unused]
 
     def _update(self, step: Callable[..., Any], optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         is_stock = step.__module__.startswith("torch.optim") and not isinstance(optimizer, torch.optim.LBFGS)
@@ -204,7 +209,7 @@ class ScriptSession(Observers):
         record.execution["explicit_updates"] = updates or (record.is_last and self._has_updated)
         for fields in record.wrappers:
             fields["follows_setting"] = fields["setting"] == record.wrappers[0]["setting"]
-        record.state, record.caveats = self.fingerprint(), self._caveats
+        record.state = self.fingerprint()
         record.can_fork = not threads.has_message_queue_threads()
         record.in_eval_mode = self._eval_mode
         record.seed, record.skipped = self.variation.plan.sample, self._skipped

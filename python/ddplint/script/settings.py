@@ -19,8 +19,8 @@ class Settings:
     deadline: float
     hollow: bool
     overlay: str
-    verifies: bool = False
-    """The command is one real rank of `ddplint verify`."""
+    process_class: str = "ddplint.script.process:ScriptProcess"
+    """Each process makes one from these settings, and calls its `finish` when the program has ended."""
 
     def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
         """Those that make a Python process attach itself."""

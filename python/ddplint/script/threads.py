@@ -9,7 +9,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from ddplint.script.imports import around
+from ddplint.capture.imports import around
 
 
 def install() -> None:

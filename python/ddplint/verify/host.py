@@ -9,10 +9,11 @@ import signal
 import time
 from pathlib import Path
 
+from ddplint.capture.descendants import process_status
+from ddplint.capture.job_output import output_tail
 from ddplint.capture.sites import Frame
 from ddplint.verify.channel import Channel
 from ddplint.verify.places import describe_places
-from ddplint.verify.reaper import process_status
 
 DUMP_SIGNAL = signal.SIGRTMIN + 3
 """Makes a rank write its stack, which faulthandler does even while C++ holds the interpreter."""
@@ -36,7 +37,8 @@ class Host:
             if (ended := os.waitpid(pid, os.WNOHANG))[0]:
                 del self.alive[rank]
                 code = os.waitstatus_to_exitcode(ended[1])
-                self._post(rank, "died", signal=max(-code, 0), status=max(code, 0), output=_last_output(stem))
+                output = output_tail(Path(f"{stem}.log"), _OUTPUT_BYTES_SHOWN).strip()
+                self._post(rank, "died", signal=max(-code, 0), status=max(code, 0), output=output)
         self._sample_cpu()
         self._send_stacks()
 
@@ -80,12 +82,3 @@ class Host:
                 self._post(rank, "stack", places=describe_places(Frame(f, int(line)) for f, line in frames))
                 self._stacks_due.discard(rank)
             self._dumps[rank] = dump
-
-
-def _last_output(stem: Path) -> str:
-    try:
-        with Path(f"{stem}.log").open("rb") as log:
-            log.seek(max(log.seek(0, os.SEEK_END) - _OUTPUT_BYTES_SHOWN, 0))
-            return log.read().decode(errors="replace").strip()
-    except OSError:
-        return ""

@@ -13,6 +13,7 @@ from ddplint.capture import job as job_loader
 from ddplint.capture.counters import Counters
 from ddplint.capture.protocol import Job
 from ddplint.capture.python_draws import PythonDraws
+from ddplint.capture.saving import checkpoints
 from ddplint.capture.session import backward
 from ddplint.capture.variation import Variation
 from ddplint.verify import archive
@@ -44,12 +45,13 @@ def _train(rank: Rank) -> None:
     with rank.placement:
         model, step = _load(rank)
         wrapper = wrappers.wrap(model, rank.run.setting)
-        if rank.run.timed:
-            rank.post("step", number=1)
-            rank.post("timed", **time_settings(wrappers, wrapper, step, rank.device, rank.run.steps))
-        else:
-            with rank.replay.steering():
-                _run_steps(rank, wrapper, step)
+        with checkpoints.protected():
+            if rank.run.timed:
+                rank.post("step", number=1)
+                rank.post("timed", **time_settings(wrappers, wrapper, step, rank.device, rank.run.steps))
+            else:
+                with rank.replay.steering():
+                    _run_steps(rank, wrapper, step)
 
 
 def _load(rank: Rank) -> tuple[nn.Module, job_loader.Step]:

@@ -13,9 +13,11 @@ from pathlib import Path
 
 from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, start_processes
 
-from ddplint.capture import processes
+from ddplint.capture import descendants, processes
 from ddplint.capture.preload import preload
 from ddplint.capture.python_draws import PythonDraws
+from ddplint.capture.saving import checkpoints
+from ddplint.capture.torch_private import COMPILER
 from ddplint.verify import reaper, script_command
 from ddplint.verify.channel import Channel, pauses
 from ddplint.verify.cluster import Cluster
@@ -27,21 +29,22 @@ from ddplint.verify.runtime import Ledger, Runtime, find_library
 
 
 def run_all(plan: Plan, folder: Path) -> None:
-    reaper.adopt_orphans()
+    descendants.adopt_orphans()
     cluster = Cluster(plan, folder)
     find_library(plan.library_folders, cuda=bool(cluster.gpus))
     draws = PythonDraws()
     draws.install()
+    checkpoints.install()
     forked = [run for run in plan.runs if run.kind != "script"]
     if forked and not cluster.gpus:  # A library may start CUDA, which does not survive a fork.
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
-        importlib.import_module("torch._dynamo")  # DDP's constructor would, in every rank.
+        importlib.import_module(COMPILER)  # DDP's constructor would, in every rank.
         preload(list({run.target: None for run in forked if run.kind == "job"}))
     gc.freeze()
     for index in range(len(plan.runs)):
         supervisor = processes.fork(functools.partial(_supervise, plan, index, cluster, draws))
         _, status = os.waitpid(supervisor, 0)
-        reaper.end_descendants()
+        descendants.end_descendants()
         shutil.rmtree(cluster.run_folder(index), ignore_errors=True)
         if status:
             raise LaunchError(f"the process that watches the ranks {processes.describe_end(status)}")

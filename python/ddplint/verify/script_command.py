@@ -9,12 +9,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ddplint.script import isolation
-from ddplint.script.__main__ import launch_command
+from ddplint.script.command import launch_command
 from ddplint.script.settings import Settings
 from ddplint.verify.cluster import Cluster
 from ddplint.verify.plan import Plan
 
 _SANDBOX_LIBRARY = "libddplint_sandbox.so"
+_RANK_CLASS = "ddplint.verify.script_rank:ScriptRank"
 _VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 
 
@@ -28,9 +29,7 @@ def prepare(plan: Plan, index: int, cluster: Cluster) -> Callable[[int], None]:
     def start(rank: int) -> None:
         stem = cluster.stem(index, rank)
         stem.with_suffix(".request").write_bytes(pickle.dumps((plan, index, cluster, rank)))
-        settings = Settings(
-            str(stem), gpus, time.monotonic() + run.timeout, False, run.overlay, verifies=True
-        )
+        settings = Settings(str(stem), gpus, time.monotonic() + run.timeout, False, run.overlay, _RANK_CLASS)
         environment = shared | settings.variables(shared)
         if cluster.gpus:  # Capture hides them.
             del environment[_VISIBLE_GPUS]
@@ -39,7 +38,7 @@ def prepare(plan: Plan, index: int, cluster: Cluster) -> Callable[[int], None]:
         environment |= {
             k: v for k, v in cluster.environment(rank).items() if k.startswith(("NCCL_", "GLOO_"))
         }
-        isolation.forbid_other_writes([folder, Path("/dev"), Path("/proc")])
+        isolation.forbid_other_writes(folder)
         os.execvpe(command[0], command, environment)
 
     return start

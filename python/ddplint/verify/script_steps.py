@@ -11,8 +11,8 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from ddplint.capture.counters import Counters
+from ddplint.capture.imports import around
 from ddplint.script import seeds
-from ddplint.script.imports import around
 from ddplint.script.loaders import Loaders
 from ddplint.script.loops import Loops
 from ddplint.script.protocol import ShortEpoch

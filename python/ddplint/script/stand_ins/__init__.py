@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from ddplint.capture import compiling
 from ddplint.script.cluster import Cluster
 from ddplint.script.stand_ins import gpus, hub, packages, pretrained, sharding, trackers, weight_files
 
@@ -11,6 +12,7 @@ from ddplint.script.stand_ins import gpus, hub, packages, pretrained, sharding, 
 def install(cluster: Cluster, note: Callable[[str], None]) -> None:
     """`note` is told of each substitution that the script really uses."""
     gpus.install(lambda: cluster.gpus)
+    compiling.switch_off(note)
     sharding.install(cluster.refuse)
     packages.install(note)
     hub.install()

@@ -9,10 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+CAVEAT = "flash-attention was replaced by torch's own attention, which has the same gradient flow"
+
 
 def modules(note: Callable[[str], None]) -> dict[str, dict[str, Any]]:
     def attend(q: Tensor, k: Tensor, v: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        note("flash-attention was replaced by torch's own attention, which has the same gradient flow")
+        note(CAVEAT)
         heads_first = (part.transpose(-3, -2) for part in (q, k, v))
         return (
             functional.scaled_dot_product_attention(*heads_first, enable_gqa=True)

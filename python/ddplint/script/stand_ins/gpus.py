@@ -13,8 +13,8 @@ import torch
 import torch.cuda.nccl
 
 from ddplint.capture.function_mode import on_cpu
+from ddplint.capture.imports import around
 from ddplint.capture.sites import is_machinery, is_user_code
-from ddplint.script.imports import around
 
 _MEMORY = 80 << 30
 _PROPERTIES = SimpleNamespace(
@@ -78,7 +78,6 @@ def install(count: Callable[[], int]) -> None:
         setattr(cuda, f"{name}Tensor", getattr(torch, f"{name}Tensor"))
     # Libraries ask to choose a kernel, and a script to assert that it did its part.
     torch.Tensor.is_cuda = property(lambda tensor: is_user_code(sys._getframe(1).f_code.co_filename))
-    torch.compile = lambda model=None, **options: (lambda later: later) if model is None else model
     _install_accelerator(count, set_device)
     _install_generators()
     _install_mixed_precision()

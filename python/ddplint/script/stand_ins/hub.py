@@ -8,9 +8,9 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
+from ddplint.capture.imports import around, on_import
 from ddplint.capture.sites import packages_on_stack
 from ddplint.script import sandbox
-from ddplint.script.imports import around, on_import
 
 ABSENT = b"ddplint: these weights were not downloaded"
 _WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".onnx", ".h5", ".msgpack", ".ot")

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from ddplint.script.imports import on_import
-from ddplint.script.stand_ins import quantized
+from ddplint.capture.imports import on_import
+from ddplint.script.stand_ins import flash_attention, quantized
 
 Note = Callable[[str], None]
 _HUB_OPTIONS = (
@@ -80,7 +80,7 @@ def _transformers_model(cls: Any, name: Any, args: Any, options: dict[str, Any],
 
     choices: dict[str, Any] = {}
     if "flash" in str(attention or getattr(config, "_attn_implementation", "")):
-        note("flash-attention was replaced by torch's own attention, which has the same gradient flow")
+        note(flash_attention.CAVEAT)
         attention = "sdpa" if getattr(cls, "_supports_sdpa", False) else "eager"
     if attention:
         choices["attn_implementation"] = attention

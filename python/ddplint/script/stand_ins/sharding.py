@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from ddplint.script.imports import on_import
+from ddplint.capture.imports import on_import
 
 
 def install(refuse: Callable[[str], NoReturn]) -> None:

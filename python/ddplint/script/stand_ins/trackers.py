@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ddplint.script.imports import around, on_import
+from ddplint.capture.imports import around, on_import
 
 
 def install() -> None:

@@ -10,9 +10,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from ddplint.capture.hollow import LIMIT, is_hollow
-from ddplint.capture.torch_private import NO_KEYS_MISSED, tree_map, unobserved
-from ddplint.script.imports import around, on_import
+from ddplint.capture.hollow import LIMIT
+from ddplint.capture.imports import around, on_import
+from ddplint.capture.saving import HOLLOW_KEY, save_small, save_small_safetensors
+from ddplint.capture.torch_private import NO_KEYS_MISSED, tree_map
 from ddplint.script.stand_ins.hub import ABSENT
 
 _DTYPES = {"F64": torch.float64, "F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
@@ -30,7 +31,7 @@ def keep_real() -> None:
 
 def install() -> None:
     around(torch, "load", _load)
-    around(torch, "save", _save)
+    around(torch, "save", save_small)
     around(nn.Module, "load_state_dict", _load_state_dict)
     torch.hub.load_state_dict_from_url = lambda *args, **kwargs: AbsentWeights()
     on_import("safetensors", lambda module: around(module, "safe_open", _SafeTensors))
@@ -71,37 +72,14 @@ def _map_in_place(convert: Any, state: dict[Any, Any]) -> dict[Any, Any]:
     return state
 
 
-def _save(save: Any, *args: Any, **kwargs: Any) -> None:
-    reduce = torch.Tensor.__reduce_ex__
-
-    def reduce_to_one_element(tensor: torch.Tensor, protocol: int) -> Any:
-        with unobserved():
-            return reduce(
-                tensor.new_zeros(()).expand(tensor.shape) if is_hollow(tensor) else tensor, protocol
-            )
-
-    torch.Tensor.__reduce_ex__ = reduce_to_one_element
-    try:
-        save(*args, **kwargs)
-    finally:
-        torch.Tensor.__reduce_ex__ = reduce
-
-
 def _patch_safetensors(module: Any) -> None:
-    def save_file(save: Any, tensors: dict[str, Any], filename: Any, metadata: Any = None) -> None:
-        large = {name: tensor for name, tensor in tensors.items() if is_hollow(tensor)}
-        shapes = {f"hollow {name}": " ".join(map(str, tensor.shape)) for name, tensor in large.items()}
-        with unobserved(), open(filename, "wb") as file:
-            small = {**tensors, **{name: tensor.new_zeros(1) for name, tensor in large.items()}}
-            file.write(module.save(small, {**(metadata or {}), **shapes}))
-
     def load_file(load: Any, filename: Any, *args: Any, **kwargs: Any) -> Any:
         if _is_absent(filename):
             return AbsentWeights()
         with module.safe_open(filename, framework="pt") as file:
             return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
 
-    around(module, "save_file", save_file)
+    around(module, "save_file", lambda _, *args, **kwargs: save_small_safetensors(*args, **kwargs))
     around(module, "load_file", load_file)
 
 
@@ -120,7 +98,7 @@ class _SafeTensors:
         self._file.__exit__(*error)
 
     def get_tensor(self, name: str) -> Any:
-        part, saved = self._file.get_slice(name), (self._file.metadata() or {}).get(f"hollow {name}")
+        part, saved = self._file.get_slice(name), (self._file.metadata() or {}).get(HOLLOW_KEY.format(name))
         shape = torch.Size(map(int, saved.split()) if saved else part.get_shape())
         if self._is_torch and part.get_dtype() in _DTYPES and shape.numel() > LIMIT:
             return torch.empty(shape, dtype=_DTYPES[part.get_dtype()])

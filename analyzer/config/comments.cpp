@@ -13,6 +13,15 @@ namespace {
 using llvm::StringRef;
 namespace fs = std::filesystem;
 
+/// Python ends a line at LF, at CRLF and at a lone CR.
+StringRef takeLine(StringRef &text) {
+  const StringRef line = text.take_front(text.find_first_of("\r\n"));
+  text = text.drop_front(line.size());
+  text.consume_front("\r");
+  text.consume_front("\n");
+  return line;
+}
+
 /// Where the line's comment starts. `quote` carries an open string from one line to the next.
 std::size_t commentStart(StringRef line, StringRef &quote) {
   for (std::size_t at = 0; at < line.size(); ++at) {
@@ -59,9 +68,9 @@ std::vector<IgnoreComment> findIgnoreComments(const std::string &file, std::stri
   int number = 0;
   StringRef text(source);
   text.consume_front("\uFEFF");
-  for (StringRef line : llvm::split(text, '\n')) {
+  while (!text.empty()) {
     ++number;
-    line = line.rtrim('\r');
+    const StringRef line = takeLine(text);
     const std::size_t start = commentStart(line, quote);
     for (std::string &rule : rulesIn(line.substr(start)))
       comments.push_back({{file, number, static_cast<int>(start) + 1,

@@ -5,8 +5,10 @@
 #include "support/error.h"
 
 #include <llvm/ADT/StringExtras.h>
+#include <llvm/Support/ConvertUTF.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cstring>
 #include <filesystem>
@@ -141,13 +143,26 @@ std::optional<int> lowByteOfUtf16(StringRef start) {
   return std::nullopt;
 }
 
-/// torch's messages are ASCII, so any other character can become a space.
+/// From UTF-16 to UTF-8. Half a surrogate pair, as at the end of a chunk, becomes U+FFFD.
 void narrow(std::string &chunk, int low) {
-  for (std::size_t unit = 0; unit < chunk.size() / 2; ++unit) {
-    const char character = chunk[2 * unit + low];
-    chunk[unit] = chunk[2 * unit + 1 - low] == 0 && llvm::isASCII(character) ? character : ' ';
+  std::vector<llvm::UTF16> units(chunk.size() / 2);
+  for (std::size_t unit = 0; unit < units.size(); ++unit)
+    units[unit] = static_cast<unsigned char>(chunk[2 * unit + low]) |
+                  static_cast<unsigned char>(chunk[2 * unit + 1 - low]) << 8;
+  chunk.clear();
+  for (llvm::ArrayRef<llvm::UTF16> rest = units; !rest.empty();) {
+    const llvm::UTF16 *from = rest.begin();
+    std::array<llvm::UTF8, 1024> bytes;
+    llvm::UTF8 *to = bytes.data();
+    const auto result =
+        llvm::ConvertUTF16toUTF8(&from, rest.end(), &to, to + bytes.size(), llvm::strictConversion);
+    chunk.append(bytes.data(), to);
+    if (result == llvm::sourceIllegal || result == llvm::sourceExhausted) {
+      chunk += "\uFFFD";
+      ++from;
+    }
+    rest = {from, rest.end()};
   }
-  chunk.resize(chunk.size() / 2);
 }
 
 /// Feeds the sieve every line that ends in `text`, and returns the rest. Progress bars end theirs

@@ -5,6 +5,8 @@
 
 #include <llvm/ADT/STLExtras.h>
 
+#include <limits>
+
 namespace ddplint {
 namespace {
 
@@ -52,6 +54,9 @@ void validate(const Graph &graph) {
   fields(graph, checker);
   if (graph.wrappers.empty())
     throw InputError("the graph is damaged: it has no wrapper");
+  for (const Step &step : graph.steps)
+    if (step.number == std::numeric_limits<std::int64_t>::max()) // A report may name the next one.
+      throw InputError("the graph is damaged: a step's number is out of range");
   // A front end that gave up at once has no step to show.
   if (graph.starts.empty() && graph.limits.empty())
     throw InputError("the graph is damaged: it has no start");

@@ -2,7 +2,7 @@
 #include "report/text.h"
 
 #include <llvm/ADT/StringExtras.h>
-#include <llvm/Support/JSON.h>
+#include <llvm/Support/ConvertUTF.h>
 #include <llvm/Support/xxhash.h>
 #include <nlohmann/json.hpp>
 
@@ -41,10 +41,15 @@ Json artifact(const std::string &file) {
   return {{"uri", uri}, {"uriBaseId", "%SRCROOT%"}};
 }
 
+bool isUtf8(llvm::StringRef text) {
+  const llvm::UTF8 *start = text.bytes_begin();
+  return llvm::isLegalUTF8String(&start, text.bytes_end()) != 0;
+}
+
 /// A byte order mark does not count. A line that is not UTF-8 is taken to have one byte for each.
 std::size_t characterColumn(std::string_view line, int byte_column) {
   const std::size_t before = std::max(byte_column, 1) - 1;
-  if (before > line.size() || !llvm::json::isUTF8(line))
+  if (before > line.size() || !isUtf8(line))
     return before + 1;
   llvm::StringRef start = line.substr(0, before);
   start.consume_front("\uFEFF");

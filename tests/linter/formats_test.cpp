@@ -1,5 +1,8 @@
 #include "report/formats.h"
 
+#include "support/files.h"
+#include "support/process.h"
+
 #include <gtest/gtest.h>
 
 #include <sstream>
@@ -56,6 +59,21 @@ TEST(Formats, SarifChangesFilesOnlyForFixesWithEdits) {
   EXPECT_EQ(occurrences(out.str(), "\"artifactChanges\""), 1);
   EXPECT_EQ(occurrences(out.str(), "fix: pass the flag"), 1);
   EXPECT_EQ(occurrences(out.str(), "\"\""), 0);
+}
+
+TEST(Formats, SarifCountsCharactersAndNoByteOrderMark) {
+  const ScratchFolder folder;
+  const std::string file = folder.path() / "net.py";
+  for (const std::string before : {"x='.';", "\uFEFFx='\u00B0';", "x='\xB0';"}) {
+    writeFile(file, before + "y\n");
+    const int column = static_cast<int>(before.size()) + 1;
+    std::vector<TargetReport> reports = reportWithFixes();
+    reports[0].findings[0].fixes[0].edits = {{file, 1, column, 1, column + 1, "z"}};
+    std::ostringstream out;
+    writeSarif(out, reports, {"1", [](std::string_view) { return std::string_view(); }});
+    EXPECT_EQ(occurrences(out.str(), "\"startColumn\": 7,"), 1) << before;
+    EXPECT_EQ(occurrences(out.str(), "%SRCROOT%"), 1); // For job.py, and not for an absolute path.
+  }
 }
 
 } // namespace

@@ -1,0 +1,1 @@
+"""Runs ddplint over whole model libraries: see docs/survey.md."""

@@ -47,6 +47,15 @@ def add(tensor: torch.Tensor, bits: int) -> None:
     put(tensor, of(tensor) | bits)
 
 
+def mark_fixed(tensor: torch.Tensor) -> None:
+    """For a made-up input that is the same in every step and on every rank, and so is not data."""
+    storage_of(tensor).is_fixed = True
+
+
+def is_fixed(tensor: torch.Tensor) -> bool:
+    return getattr(storage_of(tensor), "is_fixed", False)
+
+
 def tensors_in(values: Iterable[Any]) -> list[torch.Tensor]:
     found = []
     for value in values:

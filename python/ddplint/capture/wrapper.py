@@ -153,7 +153,7 @@ class Wrappers:
         self.gradients.flush()
         with unobserved():
             for found in outputs.find((args, kwargs)):
-                if not isinstance(found.tensor, nn.Parameter):
+                if not isinstance(found.tensor, nn.Parameter) and not taint.is_fixed(found.tensor):
                     taint.add(found.tensor, taint.DATA | taint.LOCAL)
             buffers = _buffer_sizes(wrapper.module) if wrapper.broadcast_buffers else ""
         stack = here()

@@ -12,7 +12,8 @@ from ddplint.library.hugging_face.configuration import first_value, parts_about
 from ddplint.library.hugging_face.subject import Batch, Maker, Subject, noise_like
 
 IMAGE_NAMES = (
-    "pixel_values", "pixel_values_images", "image_pixel_values", "flattened_patches", "image_patches", "image",
+    "pixel_values", "pixel_values_images", "image_pixel_values", "flattened_patches", "image_patches",
+    "image",
 )  # fmt: skip
 VIDEO_NAME = "pixel_values_videos"
 _SIDE, _FRAMES, _PATCHES_ACROSS = 224, 8, 8

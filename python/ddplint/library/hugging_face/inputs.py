@@ -10,10 +10,14 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
+import torch
+
+from ddplint.capture import taint
 from ddplint.library.hugging_face import audio, images, labels, text, weaving
 from ddplint.library.hugging_face.series import series
 from ddplint.library.hugging_face.subject import Batch, Maker, Subject, cannot_make
 
+_DRAWN = ("input_ids", "decoder_input_ids", "labels")
 _UNKNOWN_MEDIA = ("audio_input_ids",)
 
 
@@ -34,6 +38,10 @@ def plan_inputs(subject: Subject, with_labels: bool) -> Maker:
         for name, parameter in subject.accepted.items():
             if parameter.default is parameter.empty and name not in batch:
                 raise cannot_make(name)
+        # Masks and sizes never change, so running a model's tests on them again would show nothing new.
+        for name, value in batch.items():
+            if torch.is_tensor(value) and not value.is_floating_point() and name not in _DRAWN:
+                taint.mark_fixed(value)
         return batch
 
     unwoven = []
@@ -108,12 +116,15 @@ def _merged(makers: list[Maker]) -> Batch:
 def _with_text(subject: Subject, spans: list[weaving.Span], media: Batch) -> Batch:
     batch: Batch = {}
     if _takes_text(subject):
-        ids = weaving.weave(subject, spans, text.tokens(subject)) if spans else text.tokens(subject)
-        batch = {"input_ids": ids, **text.annotations(subject, ids)}
+        # Woven media vary the step, and the text around them is only their layout.
+        ids = text.tokens(subject, is_fixed=bool(spans))
+        if spans:
+            ids = weaving.weave(subject, spans, ids)
+            taint.mark_fixed(ids)
+        batch = {"input_ids": ids, **text.companions(subject, ids)}
         if spans:
             batch |= weaving.marks(subject, spans, ids.shape[1])
-        # A mask of ones says nothing, yet capture would explore the model's tests on it.
-        if media.keys() <= {"input_ids", "labels"}:
+        if "input_ids" in media:  # Codes take the text's place, and have another shape.
             batch.pop("attention_mask", None)
     batch |= media
     if "decoder_input_ids" in subject.accepted and not getattr(

@@ -20,7 +20,7 @@ _ENTITIES = 2
 _REGIONS = 4
 
 
-def tokens(subject: Subject, length: int | None = None) -> torch.Tensor:
+def tokens(subject: Subject, length: int | None = None, is_fixed: bool = False) -> torch.Tensor:
     """Ordinary ones, since a stray placeholder would ask for an image."""
     configs = [subject.config.get_text_config(), *(part for _, part in parts(subject.config))]
     length = length or _length(configs[0], subject.length)
@@ -31,7 +31,11 @@ def tokens(subject: Subject, length: int | None = None) -> torch.Tensor:
         (max(low + 1, _FIRST_ORDINARY_TOKEN), min(high, size)) for low, high in itertools.pairwise(special)
     ]
     low, high = max(runs, key=lambda run: run[1] - run[0])
-    drawn = torch.randint(min(low, high - 1), high, (subject.count, length))
+    low, shape = min(low, high - 1), (subject.count, length)
+    if is_fixed:
+        drawn = low + torch.arange(math.prod(shape)).view(shape) % (high - low)
+    else:
+        drawn = torch.randint(low, high, shape)
     end = getattr(configs[0], "eos_token_id", None)
     if isinstance(end, int) and end < size:  # Heads for a whole sequence read it there.
         drawn[:, -1] = end
@@ -52,7 +56,7 @@ def _special_tokens(config: Any) -> list[int]:
     return [v for key, v in vars(config).items() if _SPECIAL_TOKEN.fullmatch(key) and isinstance(v, int)]
 
 
-def annotations(subject: Subject, ids: torch.Tensor) -> Batch:
+def companions(subject: Subject, ids: torch.Tensor) -> Batch:
     """Optional ones too: without them, the parameters that read them would be blamed."""
     config, (count, length) = subject.config, ids.shape
     zeros, ones = torch.zeros(count, length, dtype=torch.long), torch.ones(count, length, dtype=torch.long)

@@ -1,5 +1,6 @@
 #include "reducer/analysis.h"
 
+#include "flow/hooks.h"
 #include "reducer/search.h"
 
 #include <llvm/ADT/STLExtras.h>
@@ -14,6 +15,19 @@ Id inventedSite(const Graph &graph, const Failure &failure) {
         if (choice.evidence == Choice::Evidence::invented)
           return choice.site;
   return kNone;
+}
+
+/// A cut in an archive, of a value that shares its past with the loss. Once TorchScript has
+/// profiled a step it may make one autograd node of both, and then further hooks fire.
+const Cut *fusibleCut(const Graph &graph, const Usage &usage) {
+  if (graph.front_end != Graph::FrontEnd::torchscript)
+    return nullptr;
+  for (const auto &[execution, fired] : llvm::zip(graph.executions, usage.fired))
+    for (const Cut &cut : execution.cuts)
+      if (cut.reason == Cut::Reason::operation &&
+          reachableParameters(execution, cut.nodes, fired.size()).anyCommon(fired))
+        return &cut;
+  return nullptr;
 }
 
 Verdict judge(const Graph &graph, const Usage &usage, Setting setting) {
@@ -38,6 +52,10 @@ Verdict judge(const Graph &graph, const Usage &usage, Setting setting) {
     verdict.doubtful = std::move(found.failures);
     break;
   }
+  if (const Cut *cut = setting == Setting::static_graph ? fusibleCut(graph, usage) : nullptr)
+    verdict.limits.push_back({"it fails if TorchScript's optimiser, after the first step, gives a "
+                              "zero gradient to what is cut off here",
+                              cut->stack});
   verdict.result = verdict.limits.empty() ? Result::ok : Result::unknown;
   return verdict;
 }

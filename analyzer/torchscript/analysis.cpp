@@ -121,15 +121,6 @@ void addCaveats(const Program &program, Graph &graph) {
       }
 }
 
-/// Whether a result is computed with autograd on and then left out of the loss. Once TorchScript
-/// has profiled a step, it may put that work into one autograd node with work that the loss needs.
-bool mayJoinLossWhenOptimised(const Execution &execution) {
-  const auto &outputs = std::get<Forward>(execution.events.front()).outputs;
-  return std::get<Run>(execution.events.back()).roots.size() < outputs.size() ||
-         llvm::any_of(execution.cuts,
-                      [](const Cut &cut) { return cut.reason == Cut::Reason::operation; });
-}
-
 } // namespace
 
 Graph analyse(const Program &program, const ArchiveOptions &options) {
@@ -153,10 +144,6 @@ Graph analyse(const Program &program, const ArchiveOptions &options) {
     if (graph.limits.empty())
       addExecutions(trace, pickLosses(trace, options.loss), describeBuffers(program, members),
                     locations, graph);
-    if (llvm::any_of(graph.executions, mayJoinLossWhenOptimised))
-      graph.caveats.push_back(
-          {"after the first step, TorchScript's optimiser may give a zero gradient to parameters "
-           "whose result misses the loss; static_graph then fails, which is not predicted"});
   } catch (const TooComplex &error) {
     graph.limits.push_back({error.what()});
   }

@@ -129,10 +129,10 @@ private:
     for (const Trace::Loss &loss : trace_.losses) {
       if (!holds(loss.when))
         continue;
-      const std::vector<Id> lost = listOf(gather(loss.edges, behind, holds) &= missing);
-      if (!lost.empty() && seen.emplace(stack(loss.place), lost).second)
+      const Parameters cut = gather(loss.edges, behind, holds);
+      if (cut.anyCommon(missing) && seen.emplace(stack(loss.place), listOf(cut)).second)
         execution.cuts.push_back(
-            {loss.reason, loss.operation, lost, stack(loss.place), stack(loss.context)});
+            {loss.reason, loss.operation, listOf(cut), stack(loss.place), stack(loss.context)});
     }
   }
 

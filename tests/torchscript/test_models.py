@@ -36,10 +36,11 @@ def test_agrees_with_real_ddp(job, ddp, check, tmp_path):
     assert not causes or causes & shown
 
 
-def test_says_that_the_optimiser_may_break_static_graph(ddp, check, tmp_path):
+def test_static_graph_is_unknown_where_the_optimiser_may_break_it(ddp, check, tmp_path):
     ddp.save_archive(JOBS[0].parent / "limits" / "cut_inside_optimised_graph.py", tmp_path / "model.pt")
     (report,), _ = check(tmp_path / "model.pt", "--show-fixes")
     assert report["verdicts"]["default"]["result"] == "fails"
-    assert any("optimiser" in caveat["message"] for caveat in report["caveats"])
+    assert report["verdicts"]["static_graph"]["result"] == "unknown"
+    assert "optimiser" in report["verdicts"]["static_graph"]["limits"][0]["message"]
     offered = [fix["name"] for fix in report["findings"][0]["fixes"]]
     assert offered == ["freeze", "restore-path", "touch", "find-unused-parameters"]

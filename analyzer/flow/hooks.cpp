@@ -10,17 +10,19 @@
 namespace ddplint {
 namespace {
 
-using NodeSet = llvm::DenseSet<Id>;
+using NodeSet = llvm::BitVector;
 constexpr Id kFirst = std::numeric_limits<Id>::max();
 
-/// A set and not a bit vector, since a model can have as many small inner runs as it has layers.
 void extend(const Execution &execution, llvm::ArrayRef<Id> roots, NodeSet &reached) {
   std::vector<Id> pending(roots.begin(), roots.end());
   while (!pending.empty()) {
     const Id node = pending.back();
     pending.pop_back();
-    if (reached.insert(node).second)
-      llvm::append_range(pending, execution.nodes[node].next);
+    if (reached[node])
+      continue;
+    reached.set(node);
+    for (const Id next : execution.nodes[node].next)
+      pending.push_back(next);
   }
 }
 
@@ -38,7 +40,7 @@ public:
       : execution_(execution), sinks_(sinks) {}
 
   void trace(const Run &run) {
-    NodeSet defined;
+    NodeSet defined(execution_.nodes.size());
     extend(execution_, run.roots, defined);
     NodeSet reached = defined;
     signals.push_back({.kind = Signal::Kind::run_begins});
@@ -64,7 +66,7 @@ private:
       const std::vector<Id> outputs = sunkNodes(*forward);
       // A bare parameter is handed back as it is, so using it does not enter the sink.
       const auto enters = [&](Id node) {
-        return execution_.nodes[node].parameter == kNone && reached.contains(node);
+        return execution_.nodes[node].parameter == kNone && reached[node];
       };
       if (llvm::none_of(outputs, enters))
         continue;
@@ -75,19 +77,19 @@ private:
   }
 
   bool leadsToInput(const Run &run, llvm::ArrayRef<Id> outputs) const {
-    NodeSet behind;
+    NodeSet behind(execution_.nodes.size());
     for (const Id output : outputs)
       extend(execution_, execution_.nodes[output].next, behind);
-    return llvm::any_of(run.inputs, [&](Id input) { return behind.contains(input); });
+    return llvm::any_of(run.inputs, [&](Id input) { return behind.test(input); });
   }
 
   /// Segments that only the sink reaches were never run, but DDP would run them on zeros.
   std::vector<Run> unobservedRuns(const NodeSet &reached, NodeSet &defined) const {
     std::vector<Run> runs;
-    if (reached.size() == defined.size())
+    if (reached == defined)
       return runs;
     for (const Segment &segment : execution_.segments)
-      if (reached.contains(segment.node) && !defined.contains(segment.node))
+      if (reached[segment.node] && !defined[segment.node])
         runs.push_back({.roots = segment.captured, .segment = segment.node});
     for (const Run &run : runs)
       extend(execution_, {run.segment}, defined);
@@ -103,7 +105,8 @@ private:
 
     // An accumulator runs as soon as the last node that feeds it has.
     llvm::DenseMap<Id, Id> last_feeder;
-    for (const Id node : reached) {
+    for (const unsigned index : reached.set_bits()) {
+      const auto node = static_cast<Id>(index);
       if (execution_.nodes[node].parameter != kNone)
         last_feeder.try_emplace(node, kFirst);
       for (const Id next : execution_.nodes[node].next)
@@ -112,7 +115,7 @@ private:
           feeder = std::min(feeder, node);
         }
     }
-    const NodeSet inputs(run.inputs.begin(), run.inputs.end());
+    const llvm::DenseSet<Id> inputs(run.inputs.begin(), run.inputs.end());
     for (const auto &[accumulator, feeder] : last_feeder)
       if (!run.restricted || inputs.contains(accumulator))
         actions.push_back({.at = feeder, .accumulator = accumulator});
@@ -127,11 +130,10 @@ private:
         continue;
       }
       const Id parameter = execution_.nodes[action.accumulator].parameter;
-      signals.push_back(
-          {.parameter = parameter,
-           .defined = defined.contains(action.accumulator) && !undefined.contains(parameter),
-           .sparse = llvm::is_contained(run.sparse, parameter),
-           .segment = run.segment});
+      signals.push_back({.parameter = parameter,
+                         .defined = defined[action.accumulator] && !undefined.contains(parameter),
+                         .sparse = llvm::is_contained(run.sparse, parameter),
+                         .segment = run.segment});
     }
   }
 
@@ -150,10 +152,10 @@ std::vector<Signal> traceRun(const Execution &execution, const Run &run,
 
 llvm::BitVector reachableParameters(const Execution &execution, llvm::ArrayRef<Id> roots,
                                     std::size_t parameters) {
-  NodeSet nodes;
+  NodeSet nodes(execution.nodes.size());
   extend(execution, roots, nodes);
   llvm::BitVector reached(parameters);
-  for (const Id node : nodes)
+  for (const unsigned node : nodes.set_bits())
     if (execution.nodes[node].parameter != kNone)
       reached.set(execution.nodes[node].parameter);
   return reached;

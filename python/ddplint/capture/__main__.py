@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import os
 import sys
 import warnings
@@ -22,6 +23,7 @@ def main() -> None:
 
     # CUDA and thread pools do not survive a fork, and compiled code would hide its calls.
     os.environ.update(CUDA_VISIBLE_DEVICES="", OMP_NUM_THREADS="1", TORCHDYNAMO_DISABLE="1")
+    gc.disable()  # Until the libraries are in: they make millions of objects, and hardly any garbage.
     warnings.simplefilter("ignore")
     if sys.path[0] == os.getcwd():  # The user's own `random.py` must not stand in for the library's.
         del sys.path[0]

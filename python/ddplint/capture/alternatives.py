@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections import defaultdict, deque
 from dataclasses import dataclass
 from typing import Any
@@ -23,6 +24,7 @@ MAX_STEERS_FOUND_LATER = 12
 DRY_SAMPLES, MAX_SAMPLES, SAMPLES_FOR_SIBLINGS = 8, 40, 160
 STEPS_AFTER_CHANGE = 2
 """How far to follow an alternative that leaves another state than the spine does."""
+_REFUSAL = re.compile(r"the \w+ (called sys\.exit|raised (StopIteration|(Assertion|Value|Index|Key)Error)\b)")
 
 
 @dataclass
@@ -77,7 +79,7 @@ class Alternatives:
         self._steer(step, draws)
         budget = self.budget(step.records[0])
         self._resample(step, budget)
-        for trial in itertools.islice(itertools.chain(trials.pairs(draws), self._forcings(step)), budget):
+        for trial in itertools.islice(itertools.chain(self._forcings(step), trials.pairs(draws)), budget):
             self.attempt(step, trial)
 
     def _resample(self, step: SpineStep, budget: int) -> None:
@@ -128,8 +130,10 @@ class Alternatives:
     def attempt(self, step: SpineStep, trial: Trial) -> list[Record]:
         self.ranks.branch()
         records = self.run(trial, step.skipped)
-        failed = has_failed(records)  # Then the job rejects these values, and DDP never meets them.
-        if not failed:
+        can_undo = all(record.can_undo for record in records)
+        if failed := has_failed(records):
+            self._note_failure(records, step.number, trial)
+        else:
             self._shapes |= _shapes(records)
             self.mark_as_varied(records)
             if not trial.forced:
@@ -138,10 +142,13 @@ class Alternatives:
                 self.writer.add(records, step.before, step.after, step.number, trial)
             else:
                 self._follow(step, trial, records)
+                can_undo = False
         # A fork costs more than a small step, so one is reused while its steps leave nothing behind.
         stateless = not any(r.changed_state or r.has_schedule for r in (*records, *step.records))
-        if not stateless or any(record.error for record in records):
+        if any(record.error for record in records) or not (stateless or can_undo):
             self.ranks.rewind()
+        elif not stateless:
+            self.ranks.undo()
         return [] if failed else records
 
     def _follow(self, step: SpineStep, trial: Trial, records: list[Record]) -> None:
@@ -150,12 +157,33 @@ class Alternatives:
             if later:
                 records = self.run(Trial(sample=trial.sample))
             if later and has_failed(records):
+                self._note_failure(records, step.number + later, trial)
                 return
             after = self.writer.new_states()
             self.writer.add(records, before, after, step.number + later, Trial() if later else trial)
             if any(record.error or record.is_last for record in records):
                 return
             before = after
+
+    def _note_failure(self, records: list[Record], number: int, trial: Trial) -> None:
+        if trial.forced:  # No data is known to go that way.
+            return
+        if is_refusal(error := first_error(records)):
+            self.writer.remark(f"some draws were not followed: {error}", hides_branches=True)
+        else:
+            self.writer.give_up(f"with other draws in step {number}, {error}")
+
+
+def first_error(records: list[Record]) -> str:
+    return next(record.error for record in records if has_failed([record])).splitlines()[0]
+
+
+def is_refusal(error: str) -> bool:
+    """Whether the job itself declined to go on: a check of its own fired, or its data ran out.
+
+    Real training would end there too. Any other error may hide code that does run on a GPU.
+    """
+    return bool(_REFUSAL.match(error))
 
 
 def has_failed(records: list[Record]) -> bool:

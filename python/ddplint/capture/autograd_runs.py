@@ -12,6 +12,7 @@ import torch
 from ddplint.capture import taint, torch_private
 from ddplint.capture.gradients import Gradients
 from ddplint.capture.parameters import Tracked
+from ddplint.capture.plain_backward import PlainBackward
 from ddplint.capture.protocol import Fields, ParameterKey
 from ddplint.capture.recorder import Recorder
 from ddplint.capture.sites import here
@@ -27,8 +28,8 @@ class OpenFunction:
 
 
 class AutogradRuns:
-    def __init__(self, recorder: Recorder, gradients: Gradients) -> None:
-        self.recorder, self.gradients = recorder, gradients
+    def __init__(self, recorder: Recorder, gradients: Gradients, plain: PlainBackward) -> None:
+        self.recorder, self.gradients, self.plain = recorder, gradients, plain
         self.function: OpenFunction | None = None
         self.observe_calls: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
         self.after_backward: Callable[[], None] = lambda: None
@@ -44,7 +45,9 @@ class AutogradRuns:
 
         torch.autograd.Function.apply = classmethod(apply)
 
-    def _run(self, run: Callable[[], Any], roots: Any, inputs: Any, accumulate: bool) -> Any:
+    def _run(
+        self, run: Callable[[], Any], roots: Any, inputs: Any, accumulate: bool, creates_graph: bool
+    ) -> Any:
         if not self.recorder.active or torch_private.in_functorch_transform():
             return run()
         recorder = self.recorder
@@ -68,10 +71,11 @@ class AutogradRuns:
         else:
             self.gradients.flush()
             fields = recorder.add_event("run", **fields)
+        is_ordinary = accumulate and not (inputs or creates_graph or self._open)
         self._open.append(fields)
         try:
             with self.observe_calls():  # torch turns function modes off here, but checkpoints rerun code.
-                result = run()
+                result = self.plain.run(run, roots, fields) if is_ordinary else run()
         finally:
             self._open.pop()
         if not self._open:

@@ -14,7 +14,7 @@ from types import FrameType
 from typing import Any
 
 from ddplint.capture.protocol import Arcs
-from ddplint.capture.sites import Frame, describe, is_machinery
+from ddplint.capture.sites import Frame, describe, is_library, is_machinery
 
 Conditional = ast.If | ast.While | ast.For
 
@@ -33,6 +33,9 @@ class LineTracer:
     def __init__(self) -> None:
         self.arcs: Arcs = defaultdict(Counter)
         self.last_return: Frame | None = None
+        self.calls = 0
+        """Of the job's and its libraries' functions."""
+        self._importing = False
 
     def forget_return(self) -> None:
         self.last_return = None
@@ -46,6 +49,7 @@ class LineTracer:
 
     @contextlib.contextmanager
     def tracing(self) -> Iterator[None]:
+        self._importing = False
         sys.settrace(self._enter)
         try:
             yield
@@ -59,12 +63,30 @@ class LineTracer:
             if frame.f_trace is None and not is_machinery(frame.f_code.co_filename):
                 frame.f_trace = self._follow(frame)
             frame = frame.f_back
+        self._importing = False
         sys.settrace(self._enter)
 
     def _enter(self, frame: FrameType, event: str, argument: Any) -> Any:
+        if self._importing:
+            return None
         code = frame.f_code
+        if code.co_name == "<module>" and is_library(code.co_filename):
+            return self._skip_import(frame)
+        if is_machinery(code.co_filename):
+            return None
+        self.calls += 1
         # A lambda or comprehension inside a test would look like a way out of that test.
-        return None if is_machinery(code.co_filename) or code.co_name[0] == "<" else self._follow(frame)
+        return None if code.co_name[0] == "<" else self._follow(frame)
+
+    def _skip_import(self, frame: FrameType) -> Any:
+        """A library that a step loads on first use runs a great deal of code that is no part of the job."""
+
+        def wait(frame: FrameType, event: str, argument: Any) -> Any:
+            self._importing = event != "return"
+            return wait
+
+        self._importing, frame.f_trace_lines = True, False
+        return wait
 
     def _follow(self, frame: FrameType) -> Any:
         arcs, previous = self.arcs[frame.f_code.co_filename], frame.f_lineno

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import ctypes
 import functools
 import itertools
@@ -64,10 +65,34 @@ class Counters:
         """Of the last step and of this one. Such a threshold counts once it has stood still."""
         self._changes: dict[str, list[float]] = {}
         self._lengths: dict[tuple[str, Any], int] = {}
+        self._holders: dict[int, Any] = {}
+        self._has_sequence = False
+        """An iterator, or a container that grows."""
         self._slots = self._collect()
         self._before = self._numbers()
+        self._saved = copy.copy(self)
+
+    def can_undo(self) -> bool:
+        saved = self._saved
+        is_same = saved._holders.keys() == self._holders.keys() and saved._slots.keys() == self._slots.keys()
+        tensors = (path for path, slot in saved._slots.items() if torch.is_tensor(slot.value))
+        return is_same and not self._has_sequence and all(path in saved._before for path in tensors)
+
+    def undo(self) -> None:
+        """Set everything back to how it was before `begin_step`."""
+        saved = self._saved
+        for path, slot in saved._slots.items():
+            if self._slots[path].value is not slot.value:
+                slot.store(slot.value)
+            if torch.is_tensor(slot.value):
+                with unobserved():
+                    slot.value.data.fill_(saved._before[path])
+        vars(self).update(vars(saved))
 
     def begin_step(self, skipped_steps: int) -> None:
+        self._saved = self  # So that the copies do not form a chain.
+        self._saved = copy.copy(self)
+        self._before, self._changes = dict(self._before), copy.deepcopy(self._changes)
         self._thresholds, self._moving = set(), (self._moving[1], set())
         for path, rate in self._rates().items():
             slot, value = self._slots[path], self._before[path]
@@ -155,10 +180,13 @@ class Counters:
                         slots[f"{path}.{name}"] = _Slot(value, store)
                     elif value is not None and id(value) not in seen and depth < MAX_DEPTH:
                         seen[id(value)] = value
-                        self.has_schedule |= isinstance(value, Iterator) or self._has_grown(path, name, value)
+                        moves_on = isinstance(value, Iterator) or self._has_grown(path, name, value)
+                        self.has_schedule |= moves_on
+                        self._has_sequence |= moves_on and not isinstance(value, _Count)
                         pending.append(
                             (f"{path}.{name}", value, 0 if isinstance(value, nn.Module) else depth + 1)
                         )
+        self._holders = seen
         return slots
 
 

@@ -56,14 +56,13 @@ class ValueMode(DispatchMode):
     def _compute(self, func: Any, op: Operator, args: Any, kwargs: Any) -> Any:
         inputs = taint.tensors_in((*args, *kwargs.values()))
         storages = [taint.storage_of(tensor) for tensor in inputs]
-        hollow = any(getattr(storage, "hollow", False) for storage in storages)
+        hollow = True in [getattr(storage, "hollow", False) for storage in storages]
         drawing = op.is_random and self.variation.in_step
         stream = self.draws.stream(kwargs) if drawing else 0
         result = self.hollow.run(func, op, args, kwargs, inputs, hollow)
 
         bits = 0
-        template = op.name.endswith("_like") or op.name.startswith("new_")
-        for storage in storages[1:] if template or op.name in _OVERWRITES else storages:
+        for storage in storages[1:] if op.is_template or op.name in _OVERWRITES else storages:
             bits |= getattr(storage, "taint", 0)
         if op.reveals_values:
             self._reveal(op, inputs, bits)

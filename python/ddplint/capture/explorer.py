@@ -7,7 +7,7 @@ before that step.
 
 from __future__ import annotations
 
-from ddplint.capture.alternatives import Alternatives, SpineStep, has_failed
+from ddplint.capture.alternatives import Alternatives, SpineStep, first_error, has_failed, is_refusal
 from ddplint.capture.graph_writer import GraphWriter
 from ddplint.capture.protocol import JobError, Record
 from ddplint.capture.ranks import Ranks
@@ -90,14 +90,14 @@ class Explorer:
         return spine
 
     def _note_failure(self, records: list[Record], number: int, natural: bool) -> None:
-        error = next(record.error for record in records if has_failed([record]))
         if number == 1:
-            raise JobError(error)
-        headline = error.splitlines()[0]
-        if natural and not headline.startswith("the job raised StopIteration"):
-            self.writer.give_up(f"in step {number} {headline}")
-        else:  # Its data ran out, or skipping steps broke an assumption of its own.
-            self.writer.remark(f"step {number} was not reached: {headline}", hides_branches=not natural)
+            raise JobError(next(record.error for record in records if has_failed([record])))
+        error = first_error(records)
+        # Its data ran out, or skipping steps broke an assumption of its own.
+        if is_refusal(error) and (not natural or "StopIteration" in error):
+            self.writer.remark(f"step {number} was not reached: {error}", hides_branches=not natural)
+        else:
+            self.writer.give_up(f"in step {number} {error}")
 
     def _check_first_step(self, records: list[Record]) -> None:
         invented = any(decision.invented for record in records for decision in record.decisions.values())

@@ -34,6 +34,9 @@ class CallMode(TorchFunctionMode):
             Tensor.data.__set__: self._set_data,
             Tensor.grad.__set__: self._set_grad,
             Tensor.detach_: self._detach_in_place,
+            Tensor.register_hook: self._add_hook,
+            Tensor.register_post_accumulate_grad_hook: self._add_hook,
+            Tensor.retain_grad: self._add_hook,
             Tensor.cuda: lambda func, args, kwargs: args[0],
             Tensor.pin_memory: lambda func, args, kwargs: args[0],
             torch_private.set_grad_enabled: self._set_grad_enabled,
@@ -132,6 +135,10 @@ class CallMode(TorchFunctionMode):
         if self.recorder.active:
             with unobserved():
                 self.recorder.cut("operation", "detach_", self.recorder.nodes_of(args[:1]), here())
+        return func(*args, **kwargs)
+
+    def _add_hook(self, func: Any, args: Any, kwargs: Any) -> Any:
+        self.runs.plain.forget()
         return func(*args, **kwargs)
 
     def _set_grad_enabled(self, func: Any, args: Any, kwargs: Any) -> Any:

@@ -7,8 +7,10 @@ them. Everything else is computed for real.
 
 from __future__ import annotations
 
+import functools
 import math
 import mmap
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -30,7 +32,6 @@ _NONNEGATIVE = _PROBABILITIES | {
     "_foreach_norm", "binary_cross_entropy", "binary_cross_entropy_with_logits", "rand", "rand_like",
 }  # fmt: skip
 _KEEPS_SIGN = {"mean", "sum", "max", "min", "amax", "amin", "clone", "_to_copy", "add", "mul", "div", "cat"}
-_TEMPLATES = ("_like", "new_")
 
 
 class TooLarge(Exception):
@@ -41,10 +42,10 @@ class _Layout(NamedTuple):
     shape: tuple[int, ...]
     stride: tuple[int, ...]
     dtype: torch.dtype
-
-    @property
-    def is_floating(self) -> bool:
-        return self.dtype.is_floating_point or self.dtype.is_complex
+    is_floating: bool
+    is_large: bool
+    span: int
+    """How many elements its storage needs."""
 
 
 def is_hollow(tensor: torch.Tensor) -> bool:
@@ -66,8 +67,11 @@ class Hollow:
     def run(
         self, func: Any, op: Operator, args: Any, kwargs: Any, inputs: list[torch.Tensor], hollow: bool
     ) -> Any:
-        if not self.enabled or any(t.layout is not torch.strided or t.is_meta for t in inputs):
+        if not self.enabled:
             return func(*args, **kwargs)
+        for tensor in inputs:
+            if tensor.layout is not torch.strided or tensor.is_meta:
+                return func(*args, **kwargs)
         if op.written:
             return self._write(op, args, kwargs) if hollow else func(*args, **kwargs)
         if "sparse" in op.name or getattr(kwargs.get("device"), "type", "cpu") != "cpu":
@@ -78,20 +82,25 @@ class Hollow:
         layouts = self._result_layouts(func, op, args, kwargs)
         if layouts is None:
             return self._on_invented_inputs(func, args, kwargs, inputs)
-        flat = _flatten(layouts)
-        template = any(part in op.name for part in _TEMPLATES)
-        if (template or not hollow) and not any(map(_is_large, flat)):
-            return func(*args, **kwargs)
-        if hollow and not template and (selected := self._select(func, op, args, kwargs, inputs, flat)):
-            return selected[0]
         nonnegative = _is_nonnegative(op, args, inputs)
+        if type(layouts) is _Layout and layouts.is_large and layouts.is_floating:  # By far the usual case.
+            return self._allocate(layouts, nonnegative)
+        flat = _flatten(layouts)
+        needs_values = hollow and not op.is_template
+        if not needs_values and not any(layout.is_large for layout in flat):
+            return func(*args, **kwargs)
+        if needs_values and (selected := self._select(func, op, args, kwargs, inputs, flat)):
+            return selected[0]
         return _rebuild(layouts, lambda layout: self._make(layout, op.name, nonnegative))
 
     def filled(self, like: torch.Tensor, value: float) -> torch.Tensor:
         with unobserved():
-            if self.enabled and _is_large(_layout_of(like)):
+            if self.enabled and _layout_of(like).is_large:
                 return self._allocate(_layout_of(like))
             return torch.full_like(like, value)
+
+    def invented_like(self, like: torch.Tensor) -> torch.Tensor:
+        return self._make(_layout_of(like), "", nonnegative=False)
 
     def _write(self, op: Operator, args: Any, kwargs: Any) -> Any:
         bound = op.bind(args, kwargs)
@@ -110,7 +119,7 @@ class Hollow:
             return None
         if sum(t.numel() for t in inputs) <= TRANSIENT_LIMIT:
             return (self._on_invented_inputs(func, args, kwargs, inputs),)
-        if op.is_pointwise and len(flat) == 1 and not _is_large(flat[0]):
+        if op.is_pointwise and len(flat) == 1 and not flat[0].is_large:
             ordinary = tree_map(lambda a: a.new_full((), 0.5) if isinstance(a, torch.Tensor) else a, args)
             return (self._empty(flat[0]).fill_(func(*ordinary, **kwargs)),)
         return None
@@ -130,22 +139,25 @@ class Hollow:
 
     def _shed(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor) and value.numel() > LIMIT and value.layout is torch.strided:
-            return self._allocate(_layout_of(value)) if _is_large(_layout_of(value)) else value
+            return self._allocate(_layout_of(value)) if _layout_of(value).is_large else value
         return value
 
     def _result_layouts(self, func: Any, op: Operator, args: Any, kwargs: Any) -> Any:
         if op.name == "index" and any(t.dtype is torch.bool for t in taint.tensors_in(args[1])):
             args = (args[0], [part for index in args[1] for part in _as_positions(index)])
-        key = (func, _signature(args), _signature(tuple(kwargs.items())))
-        if key not in self._layouts:
+        key = (op, _signature(args), _signature(kwargs.items()) if kwargs else ())
+        if (layouts := self._layouts.get(key, ...)) is ...:
             try:
-                self._layouts[key] = _infer(func, op, args, kwargs)
+                layouts = _infer(func, op, args, kwargs)
             except Exception:  # No meta kernel, or bad arguments; the real kernel tells which.
-                self._layouts[key] = None
-        return self._layouts[key]
+                layouts = None
+            self._layouts[key] = layouts
+        return layouts
 
     def _make(self, layout: _Layout, name: str, nonnegative: bool) -> torch.Tensor:
-        tensor = self._allocate(layout) if _is_large(layout) else self._invent(layout, name, nonnegative)
+        if layout.is_large:
+            return self._allocate(layout, nonnegative)
+        tensor = self._invent(layout, name, nonnegative)
         taint.storage_of(tensor).nonnegative = nonnegative
         return tensor
 
@@ -153,19 +165,18 @@ class Hollow:
     def _empty(layout: _Layout) -> torch.Tensor:
         return torch.empty_strided(layout.shape, layout.stride, dtype=layout.dtype)
 
-    def _allocate(self, layout: _Layout) -> torch.Tensor:
-        count = 1 + sum((size - 1) * step for size, step in zip(layout.shape, layout.stride, strict=True))
-        memory = mmap.mmap(-1, count * layout.dtype.itemsize, mmap.MAP_PRIVATE | _MAP_NORESERVE)
-        storage = torch.frombuffer(memory, dtype=torch.uint8).untyped_storage()
-        tensor = torch.empty(0, dtype=layout.dtype).set_(storage, 0, layout.shape, layout.stride)
-        mark_hollow(tensor)
-        self.elements += count
+    def _allocate(self, layout: _Layout, nonnegative: bool = False) -> torch.Tensor:
+        memory = mmap.mmap(-1, layout.span * layout.dtype.itemsize, mmap.MAP_PRIVATE | _MAP_NORESERVE)
+        tensor = torch.frombuffer(memory, dtype=layout.dtype).as_strided_(layout.shape, layout.stride)
+        storage = tensor.untyped_storage()
+        storage.hollow, storage.taint, storage.nonnegative = True, taint.INVENTED, nonnegative
+        self.elements += layout.span
         return tensor
 
     def _invent(self, layout: _Layout, name: str, nonnegative: bool) -> torch.Tensor:
         if not layout.is_floating:
             return self._empty(layout).zero_() if math.prod(layout.shape) <= LIMIT else self._allocate(layout)
-        values = torch.randn(layout.shape, generator=self.generator, dtype=torch.float32) / 2
+        values = torch.empty(layout.shape, dtype=torch.float32).normal_(0, 0.5, generator=self.generator)
         if name in _PROBABILITIES:
             values = values.sigmoid()
         elif nonnegative or name == "_log_softmax":
@@ -175,11 +186,15 @@ class Hollow:
 
 
 def _layout_of(tensor: torch.Tensor) -> _Layout:
-    return _Layout(tuple(tensor.shape), tensor.stride(), tensor.dtype)
+    return _layout(tuple(tensor.shape), tensor.stride(), tensor.dtype)
 
 
-def _is_large(layout: _Layout) -> bool:
-    return math.prod(layout.shape) > (LIMIT if layout.is_floating else INTEGER_LIMIT)
+@functools.lru_cache(4096)
+def _layout(shape: tuple[int, ...], stride: tuple[int, ...], dtype: torch.dtype) -> _Layout:
+    is_floating = dtype.is_floating_point or dtype.is_complex
+    is_large = math.prod(shape) > (LIMIT if is_floating else INTEGER_LIMIT)
+    span = 1 + sum((size - 1) * step for size, step in zip(shape, stride, strict=True))
+    return _Layout(shape, stride, dtype, is_floating, is_large, span)
 
 
 def _is_nonnegative(op: Operator, args: Any, inputs: list[torch.Tensor]) -> bool:
@@ -211,12 +226,16 @@ def _as_positions(index: torch.Tensor | None) -> tuple[Any, ...]:
     return index.nonzero(as_tuple=True) if index is not None and index.dtype is torch.bool else (index,)
 
 
-def _signature(value: Any) -> Any:
-    if isinstance(value, torch.Tensor):
-        return value.shape, value.stride(), value.dtype
-    if isinstance(value, (list, tuple)):
-        return tuple(map(_signature, value))
-    return None if isinstance(value, torch.Generator) else (type(value), value)
+def _signature(values: Iterable[Any]) -> tuple[Any, ...]:
+    parts: list[Any] = []
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            parts += value.shape, value.stride(), value.dtype
+        elif isinstance(value, (list, tuple)):
+            parts.append(_signature(value))
+        elif type(value) is not torch.Generator:
+            parts += type(value), value
+    return tuple(parts)
 
 
 def _infer(func: Any, op: Operator, args: Any, kwargs: Any) -> Any:

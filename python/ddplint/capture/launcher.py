@@ -36,6 +36,7 @@ def capture_all(jobs: list[Job], folder: Path, timeout: float) -> None:
     checkpoints.install()
     preload([job.target for job in jobs])
     gc.freeze()
+    gc.enable()
     running: dict[int, Path] = {}
 
     def wait() -> None:

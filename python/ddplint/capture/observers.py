@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import random
 import sys
 import zlib
@@ -22,6 +23,7 @@ from ddplint.capture.dispatch_mode import ValueMode
 from ddplint.capture.function_mode import CallMode
 from ddplint.capture.gradients import Gradients
 from ddplint.capture.hollow import Hollow, is_hollow
+from ddplint.capture.plain_backward import PlainBackward
 from ddplint.capture.protocol import NeedsSecondRank, Owner, Plan, Record
 from ddplint.capture.python_draws import PythonDraws
 from ddplint.capture.recorder import Recorder
@@ -45,14 +47,15 @@ class Observers:
         self.gradients = Gradients(self.recorder)
         self.hollow = Hollow(enabled=hollow)
         self.wrappers = Wrappers(self.gradients, self.tracer)
-        self.runs = AutogradRuns(self.recorder, self.gradients)
-        self.calls = CallMode(self.runs, self.variation)
-        self.runs.observe_calls = self._observe_calls
         self.values = ValueMode(
             self.hollow, self.variation, Collectives(self.recorder, self.variation, exchange)
         )
+        plain = PlainBackward(self.recorder, self.tracer, self.values)
+        self.runs = AutogradRuns(self.recorder, self.gradients, plain)
+        self.calls = CallMode(self.runs, self.variation)
+        self.runs.observe_calls = self._observe_calls
         self.assignments = Assignments(self.recorder)
-        self._modules: set[str] = set()
+        self._modules = 0
 
         self.assignments.install()
         self.wrappers.install()
@@ -71,7 +74,7 @@ class Observers:
             self.hollow.generator.manual_seed(seed)
 
     def begin_record(self, plan: Plan) -> None:
-        self._modules = set(sys.modules)
+        self._modules = len(sys.modules)
         self.recorder.begin_step()
         self.variation.begin_step(plan)
         self.values.operations = 0
@@ -87,11 +90,12 @@ class Observers:
         record.arcs, record.limits = self.tracer.take_arcs(), recorder.limits
         record.caveats = recorder.caveats
         record.operations, record.hollow_elements = self.values.operations, self.hollow.elements
+        # Only the newest are looked at: in a fork, touching an object copies its page.
+        newest = itertools.islice(reversed(sys.modules.items()), max(len(sys.modules) - self._modules, 0))
         record.imported = [
             name
-            for name, module in list(sys.modules.items())
-            if name not in self._modules
-            and not is_user_code(getattr(module, "__dict__", {}).get("__file__") or "<>")
+            for name, module in reversed(list(newest))
+            if not is_user_code(getattr(module, "__dict__", {}).get("__file__") or "<>")
         ]
 
     def fingerprint(self, more: Any = None) -> int:

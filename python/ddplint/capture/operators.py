@@ -15,7 +15,7 @@ _SIZE_ARGUMENTS = ("size", "repeats", "output_size", "pad", "n", "m", "steps", "
 _RANDOM_INSIDE = ("attention", "lstm", "gru", "rnn", "dropout", "rrelu")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Operator:
     name: str
     namespace: str
@@ -26,6 +26,8 @@ class Operator:
     """Arguments that can make the result larger than the inputs."""
     returns: int
     is_view: bool
+    is_template: bool
+    """It takes only a shape and a dtype from its first input."""
     is_random: bool
     is_pointwise: bool
     reveals_values: bool
@@ -51,6 +53,7 @@ def describe(func: Any) -> Operator:
         sizes=tuple(a.name for a in arguments if a.name in _SIZE_ARGUMENTS),
         returns=len(signature.returns),
         is_view=reshapes or (not written and any(a.alias_info is not None for a in arguments)),
+        is_template=name.endswith("_like") or name.startswith("new_"),
         is_random=torch.Tag.nondeterministic_seeded in tags and not any(x in name for x in _RANDOM_INSIDE),
         is_pointwise=torch.Tag.pointwise in tags,
         reveals_values=torch.Tag.dynamic_output_shape in tags

@@ -31,7 +31,7 @@ def preload(targets: list[str]) -> None:
     for library in {target.partition(":")[0] for target in targets if request.is_library_target(target)}:
         with contextlib.suppress(Exception):
             importlib.import_module(_LIBRARY_CORES[library])
-    if sum(_will_import_compiler(parse(file)) for file in files) > 1:
+    if any(_will_import_compiler(parse(file)) for file in files):
         importlib.import_module(COMPILER)
     for file in files:
         for statement in parse(file).body:

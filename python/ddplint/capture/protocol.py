@@ -103,6 +103,8 @@ class Record:
     state: int = 0
     """A fingerprint of what the step leaves to the next."""
     changed_state: bool = True
+    can_undo: bool = False
+    """It changed nothing but numbers and flags, which can be set back."""
     milestones: set[int] = field(default_factory=set)
     """In how many steps a counter will reach a value that it was compared with."""
     has_schedule: bool = False

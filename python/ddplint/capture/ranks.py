@@ -57,6 +57,10 @@ class Ranks:
             self._tell("rewind", [None] * self.count)
         self._branched = False
 
+    def undo(self) -> None:
+        """Take back the last step, whose records allow that."""
+        self._tell("undo", [None] * self.count)
+
     def step(self, plans: Sequence[Plan]) -> list[Record]:
         self._tell("step", plans)
         records: list[Record] = self.collect()

@@ -87,6 +87,18 @@ class Recorder:
             self._order[node] = sequence_number(node)
             pending += following
 
+    def behind(self, roots: Iterable[Any]) -> list[Any]:
+        """These nodes, which have been walked, and all that they pass gradient to."""
+        found = list(dict.fromkeys(roots))
+        seen = set(found)
+        for node in found:
+            following = self._edges[node]
+            for after in following if isinstance(following, list) else ():
+                if after not in seen:
+                    seen.add(after)
+                    found.append(after)
+        return found
+
     def read(self, tensor: torch.Tensor) -> None:
         tracked = self.parameters.find(tensor)
         if tracked is None:

@@ -47,9 +47,11 @@ class Session(Observers):
                     mark_hollow(parameter)
         self.counters = Counters([self.model, self.step], self.variation)
         self._state = self._fingerprint()
+        self._before_step = self.steps_done, self._state
 
     def run_step(self, plan: Plan) -> Record:
         record = Record(skipped=plan.skipped_steps)
+        self._before_step, structure = (self.steps_done, self._state), self.fingerprint(self.wrapper.sync)
         self.steps_done += plan.skipped_steps
         record.seed = zlib.crc32(f"{self.rank}/{self.steps_done}/{plan.sample}".encode())
         self.seed(record.seed)
@@ -68,9 +70,18 @@ class Session(Observers):
         record.has_schedule = self.counters.has_schedule
         record.state = self._fingerprint()
         record.changed_state = record.state != self._state or self.variation.has_own_generator
+        record.can_undo = (
+            self.counters.can_undo()
+            and not self.variation.has_own_generator
+            and structure == self.fingerprint(self.wrapper.sync)
+        )
         self._state = record.state
         record.in_eval_mode = in_eval_mode(self.model)
         return record
+
+    def undo(self) -> None:
+        self.steps_done, self._state = self._before_step
+        self.counters.undo()
 
     def _fingerprint(self) -> int:
         return self.fingerprint((self.counters.scalars(), self.wrapper.sync))

@@ -66,7 +66,11 @@ _frames: dict[tuple[int, int], tuple[Frame, CodeType]] = {}
 
 
 def describe(frame: FrameType) -> Frame:
-    code, key = frame.f_code, (id(frame.f_code), frame.f_lasti)
+    return _describe(frame, frame.f_code)
+
+
+def _describe(frame: FrameType, code: CodeType) -> Frame:
+    key = id(code), frame.f_lasti
     if key not in _frames:
         column = end_column = 0
         if sys.version_info >= (3, 11):
@@ -81,8 +85,9 @@ def here(limit: int = MAX_FRAMES) -> Stack:
     frames: list[Frame] = []
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and len(frames) < limit:
-        if not is_machinery(frame.f_code.co_filename):
-            frames.append(describe(frame))
+        code = frame.f_code  # Read once, since each read calls the audit hooks.
+        if not is_machinery(code.co_filename):
+            frames.append(_describe(frame, code))
         frame = frame.f_back
     return Stack(tuple(frames))
 

@@ -64,12 +64,14 @@ def accumulator(parameter: torch.Tensor) -> Any:
 
 
 def wrap_engine(wrapper: Callable[..., Any]) -> None:
-    """Route `backward` and `grad` through `wrapper(run, roots, inputs, accumulate)`."""
+    """Route `backward` and `grad` through `wrapper(run, roots, inputs, accumulate, creates_graph)`."""
     original = torch.autograd._engine_run_backward
 
     def run_backward(roots: Any, *args: Any, **kwargs: Any) -> Any:
         inputs = args[3] if len(args) > 3 else kwargs.get("inputs", ())
-        return wrapper(lambda: original(roots, *args, **kwargs), roots, inputs, kwargs["accumulate_grad"])
+        creates_graph = args[2] if len(args) > 2 else kwargs.get("create_graph", False)
+        run = functools.partial(original, roots, *args, **kwargs)
+        return wrapper(run, roots, inputs, kwargs["accumulate_grad"], creates_graph)
 
     torch.autograd._engine_run_backward = run_backward
 

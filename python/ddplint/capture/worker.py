@@ -29,5 +29,7 @@ def serve(job: Job, rank: int, link: Link, draws: PythonDraws, alone: bool) -> N
         command, argument = link.next_command()
         if command == "step":
             link.report(session.run_step(argument))
+        elif command == "undo":
+            session.undo()
         else:
             link.send("done", session.owners())

@@ -6,6 +6,7 @@ notice anything but hollow tensors and made-up GPUs.
 
 from __future__ import annotations
 
+import gc
 import importlib.util
 import pkgutil
 import sys
@@ -34,6 +35,7 @@ def main() -> None:
         settings.file(".error").unlink(missing_ok=True)
         return
 
+    gc.set_threshold(100_000)  # The libraries make millions of objects on import, and hardly any garbage.
     processes.end_with_parent()
     process = pkgutil.resolve_name(settings.process_class)(settings)
     try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import signal
 from typing import NoReturn
@@ -53,6 +54,7 @@ class ScriptProcess:
                 signal.pause()
         del os.environ[VARIABLE]  # What a rank starts is none of our business.
         processes.flush_output()
+        gc.freeze()  # A collection in a fork would touch, and so copy, every page.
         rank, link, shortening = schedule.explore(self.settings)
         self.draws.rank = rank
         self.session.become_rank(rank, link, shortening, self._first_state)

@@ -12,7 +12,7 @@ import traceback
 from typing import Any, NoReturn, cast
 
 from ddplint.capture import trials
-from ddplint.capture.alternatives import Alternatives, SpineStep, has_failed
+from ddplint.capture.alternatives import Alternatives, SpineStep, has_failed, is_refusal
 from ddplint.capture.graph_writer import GraphWriter
 from ddplint.capture.link import Link
 from ddplint.capture.protocol import RANKS, JobError, Record
@@ -91,6 +91,10 @@ class _Pass:
         while self._add(records, after):
             untimed = 0 if self.records[0].ticked else untimed + 1
             skipped = 0 if untimed else self._next_jump()
+            if untimed > MAX_STEPS_IN_TICK:
+                self.writer.remark(
+                    f"a shortened epoch was left after {MAX_STEPS_IN_TICK} steps", hides_branches=True
+                )
             if skipped is None or untimed > MAX_STEPS_IN_TICK:
                 break
             self.ranks.advance(skipped)
@@ -114,8 +118,7 @@ class _Pass:
         if not self.records and not self.by_epochs:
             raise JobError(error)
         headline = error.splitlines()[0]
-        lacks_something = any(kind in headline for kind in ("ImportError", "NotFoundError"))
-        if (self.has_jumped and not lacks_something) or headline.endswith("StopIteration:"):  # Our own doing.
+        if is_refusal(headline) and (self.has_jumped or "StopIteration" in headline):  # Our own doing.
             self.writer.remark(
                 f"the schedule was not followed to its end: after skipping ahead, {headline}",
                 hides_branches=self.has_jumped,
@@ -159,6 +162,10 @@ class _Pass:
                     "its random branches cannot be steered, since it uses ZeroMQ, which no fork survives"
                 )
             return False
+        if not affordable and any(d.forcible for r in self.records for d in r.decisions.values()):
+            self.writer.remark(
+                "the model is too large to try each test on its data the other way too", hides_branches=True
+            )
         return (affordable or has_draws) and self.alternatives.is_new_kind([*self.records])
 
     def _vary(self, after: list[int]) -> None:

@@ -114,7 +114,7 @@ class Auditor:
         self._step.number = number
         self.post("step", number=number)
 
-    def _run_engine(self, run: Callable[[], Any], roots: Any, inputs: Any, accumulates: bool) -> Any:
+    def _run_engine(self, run: Callable[[], Any], roots: Any, inputs: Any, accumulates: bool, _: bool) -> Any:
         with unobserved():
             self._losses += [root.detach() for root in roots if torch.is_tensor(root) and root.numel() == 1]
         self._digested.clear()

@@ -1,0 +1,102 @@
+"""Capture leaves out repeated backwards and takes steps back in place. Neither may hide a failure."""
+
+import pytest
+
+from check.running import check, results, write_jobs
+
+TEMPLATE = """
+import random
+import torch
+import torch.distributed as dist
+from torch import nn
+
+class Gate(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        if dist.get_rank() == 0:
+            dist.barrier()
+        return gradient
+
+def meet_on_one_rank(gradient):
+    if dist.get_rank() == 0:
+        dist.barrier()
+
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(*(nn.Linear({width}, {width}) for _ in range({depth})))
+        self.head = nn.Linear({width}, 2)
+        self.steps, self.skips, self.cache = 0, 0, None
+
+    def forward(self, x):
+        self.steps += 1
+        x = self.layers(x)
+        {line}
+        return self.head(x)
+
+def job():
+    model = Model()
+
+    def step(ddp):
+        ddp(torch.randn(256, {width})).sum().backward()
+        assert all(parameter.grad is not None for parameter in model.layers.parameters())
+
+    return model, step
+"""
+LARGE = {
+    "plain": "pass",
+    "late_hook": "if self.steps == 3: x.register_hook(meet_on_one_rank)",
+    "late_function": "if self.steps == 3: x = Gate.apply(x)",
+    "late_cut": "if self.steps == 3: return x",
+}
+SMALL = {
+    # Trials that were not taken back would move the counter on, or fill the cache.
+    "draw_in_one_step": "if self.steps == 1 and random.random() < 0.001: return x",
+    "draw_before_cache": "if random.random() < 0.999 and self.cache is None: self.cache = x.detach()\n"
+    "        if self.cache is None and random.random() < 0.001: return x",
+    "kernel_in_rare_branch": "if random.random() < 0.001: raise RuntimeError('no kernel for the CPU')",
+    "own_check_in_rare_branch": "assert random.random() > 0.001",
+    "kernel_after_a_jump": "if self.steps > 5000: raise RuntimeError('no kernel for the CPU')",
+}
+
+
+@pytest.fixture(scope="module")
+def reports(tmp_path_factory):
+    sources = {name: TEMPLATE.format(line=line, width=512, depth=60) for name, line in LARGE.items()}
+    sources |= {name: TEMPLATE.format(line=line, width=4, depth=1) for name, line in SMALL.items()}
+    return check(write_jobs(tmp_path_factory.mktemp("shortcuts"), sources))
+
+
+def test_a_backward_that_is_left_out_still_leaves_gradients(reports):
+    assert results(reports["plain"]) == ["ok", "ok", "ok"]
+
+
+@pytest.mark.parametrize(
+    ("name", "rule"),
+    [
+        ("late_hook", "divergent-collective"),
+        ("late_function", "divergent-collective"),
+        ("late_cut", "conditional-parameter"),
+        ("draw_in_one_step", "conditional-parameter"),
+        ("draw_before_cache", "conditional-parameter"),
+    ],
+)
+def test_the_failure_is_found(name, rule, reports):
+    assert results(reports[name])[0] in ("fails", "may_fail")
+    assert reports[name]["findings"][0]["rule"] == rule
+
+
+@pytest.mark.parametrize("name", ["kernel_in_rare_branch", "kernel_after_a_jump"])
+def test_a_path_that_cannot_be_run_is_not_clean(name, reports):
+    assert results(reports[name]) == ["unknown"] * 3
+    assert "no kernel" in reports[name]["verdicts"]["default"]["limits"][0]["message"]
+
+
+def test_a_path_that_the_job_itself_refuses_is_noted(reports):
+    report = reports["own_check_in_rare_branch"]
+    assert results(report) == ["ok", "ok", "ok"]
+    assert "AssertionError" in report["caveats"][0]["message"]

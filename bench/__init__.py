@@ -1,0 +1,1 @@
+"""Compares ddplint's time and memory with what people do without it: python -m bench"""

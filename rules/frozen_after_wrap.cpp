@@ -8,11 +8,15 @@ std::optional<Diagnosis> frozenAfterWrap(Evidence &evidence, const Symptom &symp
     return std::nullopt;
   const bool toggles =
       evidence.change(symptom.parameter(), {ParameterChange::Kind::thaw}) != nullptr;
-  return Diagnosis{
+  Diagnosis diagnosis{
       .message = "DDP waits for {}, frozen after the model was wrapped",
       .place = {absence.stack, "DDP fixed its list of parameters before this"},
       .help = toggles ? "give each part that trains in turn a wrapper of its own"
                       : "freeze them before wrapping; if train() does it, call train() first"};
+  if (const auto flag = evidence.workingFlag(symptom, Setting::find_unused_parameters);
+      flag && toggles)
+    diagnosis.help = "pass " + *flag + ", or " + diagnosis.help;
+  return diagnosis;
 }
 
 } // namespace ddplint

@@ -2,7 +2,7 @@
 
 import pytest
 
-from check.running import check, ddplint, results, write_jobs
+from check.running import check, ddplint, results, shown_lines, write_jobs
 
 PRELUDE = """
 import os, sys, torch
@@ -229,6 +229,7 @@ def test_the_constructor_is_a_collective(name, reports):
     finding = reports[name]["findings"][0]
     assert (results(reports[name])[0], finding["rule"]) == ("fails", "divergent-collective")
     assert "rank 0 waits in DDP's constructor" in [note["message"] for note in finding["notes"]]
+    assert any("DDP(" in line for line in shown_lines(finding))
 
 
 @pytest.mark.parametrize("name", FEATURES)

@@ -123,6 +123,17 @@ def test_a_baseline_survives_moved_lines_and_stops_new_findings(broken):
     assert rules(broken.reports()[0]) == [UNUSED]
 
 
+def test_a_baseline_does_not_hide_giving_up(broken):
+    configure(broken)
+    broken.run("check", "--write-baseline")
+    graph = json.loads((broken.folder / "graph.json").read_text())
+    broken.write("graph.json", json.dumps(graph | {"limits": [{"message": "too many trials"}]}))
+    for options in ([], ["--output-format", "concise"], ["--write-baseline"]):
+        done = broken.run("check", *options)
+        assert done.returncode == 2
+        assert "too many trials" in done.stdout + done.stderr
+
+
 def test_a_baseline_is_never_lost(broken):
     baseline = broken.folder / "ddplint-baseline.json"
     broken.write("other.json", (broken.folder / "graph.json").read_text())

@@ -35,3 +35,4 @@ def test_lightning_with_manual_optimization_needs_the_search(tmp_path):
     code, report = run(SCRIPTS / "with_manual_optimization.py", cwd=tmp_path)
     assert (code, results(report)) == (1, ["fails", "ok", "fails"])
     assert report["verdicts"]["default"]["failures"] == ["unfinished_reduction"]
+    assert "ddp_find_unused_parameters_true" in report["findings"][0]["help"]

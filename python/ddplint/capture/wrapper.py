@@ -126,7 +126,8 @@ class Wrappers:
             dim=options.get("dim", 0),
         )
         ddp_features.check_options(options, self.recorder)
-        if options.get("init_sync", True) and _holds_both_ranks(group):
+        # The wrap that ddplint itself makes has no line to show, and every rank comes to it.
+        if not self._wrapping_model and options.get("init_sync", True) and _holds_both_ranks(group):
             self.recorder.add_event(
                 "collective", operation="DDP's constructor", group=group.group_name, payload="", stack=here()
             )

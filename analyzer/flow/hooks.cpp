@@ -1,5 +1,7 @@
 #include "flow/hooks.h"
 
+#include "support/error.h"
+
 #include <llvm/ADT/DenseMap.h>
 #include <llvm/ADT/DenseSet.h>
 #include <llvm/ADT/STLExtras.h>
@@ -58,7 +60,17 @@ private:
     Id at = kNone;
     Id accumulator = kNone;
     const Run *inner = nullptr;
+    bool is_observed = true;
   };
+
+  /// A segment that never ran is made up anew in each run that reaches it, its own included.
+  void traceUnobserved(const Run &inner) {
+    if (llvm::is_contained(open_segments_, inner.segment))
+      throw InputError("the graph is damaged: a segment's backward leads back to that segment");
+    open_segments_.push_back(inner.segment);
+    trace(inner);
+    open_segments_.pop_back();
+  }
 
   void followSinks(const Run &run, NodeSet &reached) {
     // A later forward may have been given an earlier one's output, never the reverse.
@@ -101,7 +113,8 @@ private:
     std::vector<Action> actions;
     for (const auto *runs : {&run.inner, &unobserved})
       for (const Run &inner : *runs)
-        actions.push_back({.at = inner.segment, .inner = &inner});
+        actions.push_back(
+            {.at = inner.segment, .inner = &inner, .is_observed = runs == &run.inner});
 
     // An accumulator runs as soon as the last node that feeds it has.
     llvm::DenseMap<Id, Id> last_feeder;
@@ -126,7 +139,7 @@ private:
     const llvm::DenseSet<Id> undefined(run.undefined.begin(), run.undefined.end());
     for (const Action &action : actions) {
       if (action.inner != nullptr) {
-        trace(*action.inner);
+        action.is_observed ? trace(*action.inner) : traceUnobserved(*action.inner);
         continue;
       }
       const Id parameter = execution_.nodes[action.accumulator].parameter;
@@ -139,6 +152,7 @@ private:
 
   const Execution &execution_;
   llvm::ArrayRef<const Forward *> sinks_;
+  std::vector<Id> open_segments_;
 };
 
 } // namespace

@@ -16,7 +16,9 @@ public:
 
   template <class T> void operator()(Field field, const T &value) {
     if constexpr (std::is_same_v<T, Id>) {
-      check(field, value);
+      field.table == Table::none ? checkRange(field, value) : check(field, value);
+    } else if constexpr (std::is_same_v<T, std::int64_t>) {
+      checkRange(field, value);
     } else if constexpr (std::is_same_v<T, Event>) {
       std::visit([&](const auto &event) { fields(event, *this); }, value);
     } else if constexpr (std::is_same_v<T, std::string> || !std::is_class_v<T>) {
@@ -31,12 +33,18 @@ public:
   }
 
 private:
+  /// Lines, counts and states. Later stages take differences of them, and add one.
+  template <class T> static void checkRange(Field field, T number) {
+    if (number < kNone || number == std::numeric_limits<T>::max())
+      throw InputError("the graph is damaged: `" + std::string(field.name) + "` is out of range");
+  }
+
   void check(Field field, Id id) const {
     const std::array sizes{std::size_t{0},           graph_.files.size(),
                            graph_.frames.size(),     graph_.stacks.size(),
                            graph_.parameters.size(), graph_.wrappers.size(),
                            graph_.executions.size(), nodes_};
-    if (field.table == Table::none || (field.optional && id == kNone))
+    if (field.optional && id == kNone)
       return;
     if (id < 0 || static_cast<std::size_t>(id) >= sizes.at(static_cast<std::size_t>(field.table)))
       throw InputError("the graph is damaged: `" + std::string(field.name) + "` refers to entry " +
@@ -54,9 +62,6 @@ void validate(const Graph &graph) {
   fields(graph, checker);
   if (graph.wrappers.empty())
     throw InputError("the graph is damaged: it has no wrapper");
-  for (const Step &step : graph.steps)
-    if (step.number == std::numeric_limits<std::int64_t>::max()) // A report may name the next one.
-      throw InputError("the graph is damaged: a step's number is out of range");
   // A front end that gave up at once has no step to show.
   if (graph.starts.empty() && graph.limits.empty())
     throw InputError("the graph is damaged: it has no start");

@@ -74,7 +74,7 @@ std::vector<std::string> groupNames(const std::vector<ReportedParameter> &chosen
   for (const std::string &pattern : starModules(chosen, all)) {
     llvm::SmallVector<llvm::StringRef> parts;
     llvm::StringRef(pattern).split(parts, '.');
-    long number = 0;
+    int number = 0;
     const auto *found =
         llvm::find_if(parts, [&](llvm::StringRef part) { return !part.getAsInteger(10, number); });
     if (found == parts.end())

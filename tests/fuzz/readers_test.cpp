@@ -29,6 +29,21 @@ TEST(Fuzzers, ANumberThatDoesNotFitIsRefused) {
   EXPECT_FALSE(acceptsGraphWith(R"("starts": [[0, 0]])", R"("starts": [[0, 0.5]])"));
   EXPECT_FALSE(acceptsGraphWith(R"("version": 1)", R"("version": 4294967297)"));
   EXPECT_FALSE(acceptsGraphWith(R"("number": 1)", R"("number": 9223372036854775807)"));
+  EXPECT_FALSE(acceptsGraphWith(R"("line": 7)", R"("line": -2147483648)"));
+}
+
+TEST(Fuzzers, ASegmentThatLeadsBackToItselfIsRefused) {
+  const auto accepts = [](const std::string &captured) {
+    return fuzz::graph(R"({"format": "ddplint-graph", "version": 1, "parameters": [{"name": "a"}],
+      "wrappers": [{"parameters": [0]}], "steps": [{"execution": 0}], "starts": [[0, 0]],
+      "executions": [{"nodes": [0, [0], [], [2]],
+        "events": [{"type": "forward", "outputs": [{"node": 1}, {"node": 3}]},
+                   {"type": "run", "roots": [1]}],
+        "segments": [{"node": 2, "captured": )" +
+                       captured + "}]}]}");
+  };
+  EXPECT_TRUE(accepts("[0]"));
+  EXPECT_FALSE(accepts("[1]"));
 }
 
 } // namespace

@@ -24,20 +24,21 @@ def test_a_sound_script_is_clean_and_leaves_the_project_as_it_was(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("fault", "rule"),
-    [
-        ("rare_draw", "conditional-parameter"),
-        ("empty_target", "conditional-parameter"),
-        ("late_freeze", "frozen-after-wrap"),
-        ("lone_metric", "divergent-collective"),
-        ("lone_validation", "divergent-collective"),
+    "faults",
+    [  # A run takes half a minute, so faults that cannot hide each other share one.
+        {"rare_draw": "conditional-parameter", "late_freeze": "frozen-after-wrap"},
+        {"empty_target": "conditional-parameter", "lone_metric": "divergent-collective"},
+        {"lone_validation": "divergent-collective"},
     ],
+    ids="+".join,
 )
-def test_a_fault_far_into_the_schedule_is_found(fault, rule, tmp_path):
-    code, report = run(PLAIN, "--fault", fault, "--accumulate", "4", cwd=tmp_path)
-    finding = report["findings"][0]
-    assert (code, finding["rule"]) == (1, rule)
-    assert any(line.endswith(f"# {fault}") for line in shown_lines(finding))
+def test_faults_far_into_the_schedule_are_found(faults, tmp_path):
+    code, report = run(PLAIN, *(f"--fault={fault}" for fault in faults), "--accumulate", "4", cwd=tmp_path)
+    assert code == 1
+    assert report["findings"][0]["rule"] in faults.values()
+    for fault, rule in faults.items():
+        lines = [line for each in report["findings"] if each["rule"] == rule for line in shown_lines(each)]
+        assert any(line.endswith(f"# {fault}") for line in lines), fault
 
 
 def test_a_shell_script_is_followed_into_spawned_ranks_of_uneven_length(tmp_path):

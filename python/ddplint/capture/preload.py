@@ -10,7 +10,7 @@ import os
 
 from ddplint.capture.branches import parse
 from ddplint.capture.job import split_target
-from ddplint.capture.torch_private import COMPILER
+from ddplint.capture.torch_private import SLOW_IMPORTS, keep_compiler_out_of_checkpoints
 from ddplint.library import request
 
 SHARED_LIBRARIES = {
@@ -22,6 +22,7 @@ _LIBRARY_CORES = {"hf": "transformers.modeling_layers", "timm": "timm", "torchvi
 
 
 def preload(targets: list[str]) -> None:
+    keep_compiler_out_of_checkpoints()
     files = [place for place, _ in map(split_target, targets) if os.path.isfile(place)]
     folders = [os.getcwd(), *(os.path.dirname(os.path.abspath(file)) for file in files)]
     # The user's own copy of a library, beside their job, wins over the installed one.
@@ -31,8 +32,8 @@ def preload(targets: list[str]) -> None:
     for library in {target.partition(":")[0] for target in targets if request.is_library_target(target)}:
         with contextlib.suppress(Exception):
             importlib.import_module(_LIBRARY_CORES[library])
-    if any(_will_import_compiler(parse(file)) for file in files):
-        importlib.import_module(COMPILER)
+    for name in sorted({name for file in files for name in _names_in(parse(file))} & SLOW_IMPORTS.keys()):
+        importlib.import_module(SLOW_IMPORTS[name])
     for file in files:
         for statement in parse(file).body:
             if isinstance(statement, ast.Import):
@@ -51,7 +52,5 @@ def preload(targets: list[str]) -> None:
                             getattr(imported, name, None)
 
 
-def _will_import_compiler(tree: ast.Module) -> bool:
-    """Checkpoints and optimizers import it on first use, which takes as long as torch itself."""
-    names = (getattr(node, "id", None) or getattr(node, "attr", None) for node in ast.walk(tree))
-    return any(name in ("checkpoint", "checkpoint_sequential", "optim") for name in names)
+def _names_in(tree: ast.Module) -> set[str]:
+    return {getattr(node, "id", "") or getattr(node, "attr", "") for node in ast.walk(tree)}

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -27,6 +29,12 @@ CustomFunctionNode = torch.autograd.function.BackwardCFunction
 _init_process_group = dist.init_process_group
 NO_KEYS_MISSED = torch.nn.modules.module._IncompatibleKeys([], [])
 COMPILER = "torch._dynamo"
+SLOW_IMPORTS = {
+    "optim": COMPILER,
+    "checkpoint": "torch.fx.experimental.symbolic_shapes",
+    "checkpoint_sequential": "torch.fx.experimental.symbolic_shapes",
+}
+"""What torch imports on the first use of each name. That can take as long as torch itself."""
 IGNORE_LIST = "_ddp_params_and_buffers_to_ignore"
 UNMODELLED_METHODS = ("_set_static_graph_recovery", "_register_buffer_comm_hook")
 REDUCER_METHODS = {
@@ -35,6 +43,14 @@ REDUCER_METHODS = {
     "_delay_all_reduce": "delay_all_reduce",
 }
 """Each with the part of a forward that it is in the graph."""
+
+
+def keep_compiler_out_of_checkpoints() -> None:
+    """They import it on first use, only to switch it off, and it is off already."""
+    for function in vars(importlib.import_module("torch.utils.checkpoint")).values():
+        if isinstance(function, FunctionType) and function.__code__.co_filename == torch._compile.__file__:
+            plain = vars(function).get("__wrapped__", function)
+            vars(plain)["__dynamo_disable"] = plain
 
 
 class DispatchMode(TorchDispatchMode):

@@ -69,6 +69,8 @@ def main():
                 kinds.update({each.kind for each in found})
                 wrong.append((job, found[0], args.out / f"seed{args.seed}_job{index}"))
                 print(f"job {index}: {bench.target(job)}", *map(describe, found), sep="\n    ", flush=True)
+            if (index + 1) % 100 == 0:
+                print(f"compared up to job {index}", file=sys.stderr)
         totals = "".join(f"; {kind} {count}" for kind, count in sorted(kinds.items()))
         print(f"{len(jobs) - len(wrong)} of {len(jobs)} jobs agree{totals}", flush=True)
         for job, disagreement, stem in wrong[: args.shrink]:

@@ -1,5 +1,6 @@
 """Where a target's entry in `ddplint check --output-format json` disagrees with the oracle."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 
@@ -56,4 +57,8 @@ def parameter_disagreements(seen, report):
 def disagreements(seen, report):
     if "verdicts" not in report:
         return [Disagreement("no answer", "", str(report.get("error"))[:200])]
+    if any("optimiser" in limit["message"] for limit in report["verdicts"]["static_graph"]["limits"]):
+        # The zeros that TorchScript's optimiser adds are the very thing that is reported as unknown.
+        never = {p["name"] for p in report["parameters"] if p["gradient"] == "never"} & set(seen.sometimes)
+        seen = replace(seen, never=[*seen.never, *never], sometimes=sorted(set(seen.sometimes) - never))
     return [*verdict_disagreements(seen, report), *parameter_disagreements(seen, report)]

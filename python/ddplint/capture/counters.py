@@ -65,7 +65,7 @@ class Counters:
         """Of the last step and of this one. Such a threshold counts once it has stood still."""
         self._changes: dict[str, list[float]] = {}
         self._lengths: dict[tuple[str, Any], int] = {}
-        self._holders: dict[int, Any] = {}
+        self.holders: dict[int, Any] = {}
         self._has_sequence = False
         """An iterator, or a container that grows."""
         self._slots = self._collect()
@@ -74,7 +74,7 @@ class Counters:
 
     def can_undo(self) -> bool:
         saved = self._saved
-        is_same = saved._holders.keys() == self._holders.keys() and saved._slots.keys() == self._slots.keys()
+        is_same = saved.holders.keys() == self.holders.keys() and saved._slots.keys() == self._slots.keys()
         tensors = (path for path, slot in saved._slots.items() if torch.is_tensor(slot.value))
         return is_same and not self._has_sequence and all(path in saved._before for path in tensors)
 
@@ -186,7 +186,7 @@ class Counters:
                         pending.append(
                             (f"{path}.{name}", value, 0 if isinstance(value, nn.Module) else depth + 1)
                         )
-        self._holders = seen
+        self.holders = seen
         return slots
 
 

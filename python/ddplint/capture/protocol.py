@@ -104,7 +104,7 @@ class Record:
     """A fingerprint of what the step leaves to the next."""
     changed_state: bool = True
     can_undo: bool = False
-    """It changed nothing but numbers and flags, which can be set back."""
+    """It changed nothing but numbers, flags and generators, which can be set back."""
     milestones: set[int] = field(default_factory=set)
     """In how many steps a counter will reach a value that it was compared with."""
     has_schedule: bool = False

@@ -59,10 +59,10 @@ class PythonDraws:
             self.variation.depends_on_rank()
         return zlib.crc32(f"{self.rank}/{next(self._entropy)}".encode())
 
-    def _log(self, shared: bool, state: Callable[[], Any], size: int, values: int = 0) -> tuple[Draw, Any]:
+    def _log(self, own: Any, state: Callable[[], Any], size: int, values: int = 0) -> tuple[Draw, Any]:
         assert self.variation
-        if not shared:
-            self.variation.use_own_generator()
+        if own is not None:
+            self.variation.use_own_generator(own)
         draw, steer = self.variation.draw(size, lambda: zlib.crc32(repr(state()).encode()), values)
         draw.escapes += size
         return draw, steer
@@ -78,7 +78,9 @@ class PythonDraws:
                 if variation is None or _called_by_stdlib():
                     return value
                 values = int(bound[0]) if bound else 0
-                draw, steer = self._log(generator is hidden, generator.getstate, 1, values)
+                draw, steer = self._log(
+                    None if generator is hidden else generator, generator.getstate, 1, values
+                )
                 if steer is not None:
                     at = variation.quantile(steer)
                     value = math.floor(at * values) if bound else at
@@ -100,7 +102,7 @@ class PythonDraws:
             def method(name: str) -> Callable[..., Any]:
                 def call(generator: Any, *args: Any, **kwargs: Any) -> Any:
                     bound = getattr(base, name).__get__(generator)
-                    return self._numpy_draw(name, bound, lambda: state(generator), False, args, kwargs)
+                    return self._numpy_draw(name, bound, lambda: state(generator), generator, args, kwargs)
 
                 return call
 
@@ -125,12 +127,12 @@ class PythonDraws:
     def _numpy_function(self, name: str, original: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(original)
         def function(*args: Any, **kwargs: Any) -> Any:
-            return self._numpy_draw(name, original, np.random.get_state, True, args, kwargs)
+            return self._numpy_draw(name, original, np.random.get_state, None, args, kwargs)
 
         return function
 
     def _numpy_draw(
-        self, name: str, sample: Any, state: Any, shared: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, name: str, sample: Any, state: Any, own: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         variation = self._active()
         if variation is None:
@@ -138,7 +140,7 @@ class PythonDraws:
         self._busy = True  # numpy's samplers call one another.
         try:
             value = sample(*args, **kwargs)
-            draw, steer = self._log(shared, state, 1 if value is None else np.size(value))
+            draw, steer = self._log(own, state, 1 if value is None else np.size(value))
             draw.bounded = name not in _NUMPY_UNBOUNDED
             unit = name in _NUMPY_UNIT or (name == "uniform" and args in ((), (0, 1)) and not kwargs)
             joint = name in _NUMPY_JOINT or kwargs.get("replace") is False or False in _flags(args)

@@ -13,6 +13,7 @@ from ddplint.capture import compiling, torch_private
 from ddplint.capture import job as job_loader
 from ddplint.capture.collectives import Exchange
 from ddplint.capture.counters import Counters
+from ddplint.capture.generators import save_generators
 from ddplint.capture.hollow import mark_hollow
 from ddplint.capture.observers import Observers, in_eval_mode
 from ddplint.capture.protocol import Job, JobError, NeedsSecondRank, Plan, Record
@@ -48,10 +49,12 @@ class Session(Observers):
         self.counters = Counters([self.model, self.step], self.variation)
         self._state = self._fingerprint()
         self._before_step = self.steps_done, self._state
+        self._generators: dict[int, Callable[[], object]] = {}
 
     def run_step(self, plan: Plan) -> Record:
         record = Record(skipped=plan.skipped_steps)
         self._before_step, structure = (self.steps_done, self._state), self.fingerprint(self.wrapper.sync)
+        self._generators = save_generators(self.counters.holders.values())
         self.steps_done += plan.skipped_steps
         record.seed = zlib.crc32(f"{self.rank}/{self.steps_done}/{plan.sample}".encode())
         self.seed(record.seed)
@@ -69,10 +72,10 @@ class Session(Observers):
         record.milestones = self.counters.end_step()
         record.has_schedule = self.counters.has_schedule
         record.state = self._fingerprint()
-        record.changed_state = record.state != self._state or self.variation.has_own_generator
+        record.changed_state = record.state != self._state or bool(self.variation.own_generators)
         record.can_undo = (
             self.counters.can_undo()
-            and not self.variation.has_own_generator
+            and self.variation.own_generators <= self._generators.keys()
             and structure == self.fingerprint(self.wrapper.sync)
         )
         self._state = record.state
@@ -82,6 +85,8 @@ class Session(Observers):
     def undo(self) -> None:
         self.steps_done, self._state = self._before_step
         self.counters.undo()
+        for restore in self._generators.values():
+            restore()
 
     def _fingerprint(self) -> int:
         return self.fingerprint((self.counters.scalars(), self.wrapper.sync))

@@ -28,7 +28,7 @@ class TorchDraws:
     def stream(self, arguments: dict[str, Any]) -> int:
         generator = arguments.get("generator")
         if generator is not None:
-            self.variation.use_own_generator()
+            self.variation.use_own_generator(generator)
         return zlib.crc32((generator or torch.default_generator).get_state().numpy())
 
     def observe(self, name: str, arguments: dict[str, Any], stream: int, result: torch.Tensor) -> int:

@@ -19,7 +19,8 @@ _unpatched_random = random.Random.random
 class Variation:
     def __init__(self, on_rank_dependence: Callable[[NeedsSecondRank], None]) -> None:
         self.on_rank_dependence = on_rank_dependence
-        self.in_step = self.has_own_generator = False
+        self.in_step = False
+        self.own_generators: set[int] = set()
         self.plan = Plan()
         self.draws: dict[Frame, Draw] = {}
         self.decisions: dict[Frame, Decision] = {}
@@ -34,9 +35,9 @@ class Variation:
     def depends_on_rank(self) -> None:
         self.on_rank_dependence(NeedsSecondRank())
 
-    def use_own_generator(self) -> None:
+    def use_own_generator(self, generator: object) -> None:
         """Only a second rank shows whether it is seeded alike, and its state outlives the step."""
-        self.has_own_generator = True
+        self.own_generators.add(id(generator))
         self.depends_on_rank()
 
     def draw(self, size: int, stream: Callable[[], int], values: int = 0) -> tuple[Draw, Steer | None]:

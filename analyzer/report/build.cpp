@@ -7,6 +7,8 @@
 namespace ddplint {
 namespace {
 
+constexpr std::pair kNewestTestedTorch{2, 16};
+
 std::vector<Note> notesOf(const Graph &graph, const std::vector<Remark> &remarks) {
   std::vector<Note> notes;
   notes.reserve(remarks.size());
@@ -62,6 +64,15 @@ ReportedVerdict reportVerdict(const Analysis &analysis, Setting setting) {
   return reported;
 }
 
+/// DDP's rules can change with any release.
+bool isNewerThanTested(llvm::StringRef torch_version) {
+  std::pair<int, int> version;
+  const bool is_version = !torch_version.consumeInteger(10, version.first) &&
+                          torch_version.consume_front(".") &&
+                          !torch_version.consumeInteger(10, version.second);
+  return is_version && version > kNewestTestedTorch;
+}
+
 } // namespace
 
 TargetReport buildReport(std::string target, const Graph &graph, Setting setting) {
@@ -74,6 +85,11 @@ TargetReport buildReport(std::string target, const Graph &graph, Setting setting
                       .every_path = graph.front_end == Graph::FrontEnd::torchscript,
                       .steps_run = graph.steps.size(),
                       .executions = graph.executions.size()};
+  if (isNewerThanTested(graph.torch_version))
+    report.caveats.push_back(
+        {.message =
+             "torch " + graph.torch_version +
+             " is newer than any that ddplint was compared with; `ddplint verify` asks its DDP"});
   for (const Setting each : kSettings)
     report.verdicts.push_back(reportVerdict(analysis, each));
   for (const Step &step : graph.steps)

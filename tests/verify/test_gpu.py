@@ -168,6 +168,7 @@ class Communicator(unittest.TestCase):
             ranks.append(
                 subprocess.Popen(command, env=os.environ | variables, stdout=subprocess.PIPE, text=True)
             )
+            self.addCleanup(ranks[-1].communicate)  # Cleanups run in reverse.
             self.addCleanup(ranks[-1].kill)
             unique = unique or next(line[3:].strip() for line in ranks[0].stdout if line.startswith("id "))
         self.assertEqual(ranks[0].wait(timeout=180), 0)

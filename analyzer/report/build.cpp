@@ -3,6 +3,7 @@
 #include "report/findings.h"
 
 #include <llvm/ADT/STLExtras.h>
+#include <llvm/ADT/StringRef.h>
 
 namespace ddplint {
 namespace {

@@ -15,7 +15,7 @@ from ddplint.capture.ranks import Ranks
 from ddplint.capture.sites import Frame
 from ddplint.capture.trials import Source, Trial
 
-OPTIONAL_OPERATIONS = 150_000
+OPTIONAL_OPERATIONS = 100_000
 """What resampling, pairs and forced branches may cost at one step."""
 MAX_FORKED_STEPS = 12
 MAX_STEERED_TRIALS = 400

@@ -6,7 +6,6 @@ import argparse
 import fnmatch
 import os
 import warnings
-import zlib
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -16,12 +15,16 @@ from typing import TypeVar
 os.environ.update(HF_HUB_OFFLINE="1", TRANSFORMERS_VERBOSITY="critical")
 
 from survey import catalogue, commands, page, skips
-from survey.results import Result, Store, Verification
+from survey.results import PENDING, Result, Store, Verification
 from survey.small_targets import small_targets
 
 _HERE = Path(__file__).parent
 _BATCH = 24
 """Targets in one command, which imports the libraries once. An interruption loses at most these."""
+_OUTCOMES = (
+    "ok", "may_fail", "fails", "unknown", "error", "skipped",
+    "confirmed", "contradicted", "not_reached", "too_large",
+)  # fmt: skip
 Item = TypeVar("Item")
 
 
@@ -37,13 +40,10 @@ def main() -> None:
         ]
         _check(missing, store, options.timeout)
     if "verify" in options.stages:
-        results = filter(None, map(store.load, chosen))
-        _verify([each for each in results if _is_to_verify(each, options)], store, options.timeout)
+        results = [each for each in map(store.load, chosen) if each and _is_to_verify(each, options.again)]
+        _verify(sorted(results, key=lambda result: not result.is_failure), store, options.timeout)
     if "page" in options.stages:
-        stored = {target: store.load(target) for target in everything}
-        page.update(
-            options.page, [result or Result(target, "error", "not run") for target, result in stored.items()]
-        )
+        page.update(options.page, [store.load(each) or Result(each, PENDING) for each in everything])
 
 
 def _parse_options() -> argparse.Namespace:
@@ -51,29 +51,11 @@ def _parse_options() -> argparse.Namespace:
     parser.add_argument("patterns", nargs="*", default=["*"], help="only these targets, such as 'hf:qwen*'")
     stages = ["check", "verify", "page"]
     parser.add_argument("--stages", nargs="+", choices=stages, default=stages)
-    outcomes = [
-        "ok",
-        "may_fail",
-        "fails",
-        "unknown",
-        "error",
-        "skipped",
-        "confirmed",
-        "contradicted",
-        "not_reached",
-        "too_large",
-    ]
-    parser.add_argument(
-        "--again", nargs="+", choices=outcomes, default=[], help="redo results of these kinds"
-    )
-    parser.add_argument("--one-in", type=int, default=2, help="the share of running models to verify")
+    parser.add_argument("--again", nargs="+", choices=_OUTCOMES, default=[], help="redo these results")
     parser.add_argument("--timeout", type=int, default=1200, help="seconds for one model")
     parser.add_argument("--results", type=Path, default=_HERE / "results")
     parser.add_argument("--page", type=Path, default=_HERE.parent / "docs" / "survey.md")
-    options = parser.parse_args()
-    if options.one_in < 1:
-        parser.error("--one-in must be at least 1")
-    return options
+    return parser.parse_args()
 
 
 def _check(targets: list[str], store: Store, timeout: int) -> None:
@@ -93,12 +75,10 @@ def _check(targets: list[str], store: Store, timeout: int) -> None:
             keep((skips.after_error(result) if result.verdict == "error" else None) or result)
 
 
-def _is_to_verify(result: Result, options: argparse.Namespace) -> bool:
+def _is_to_verify(result: Result, again: list[str]) -> bool:
     if result.verification:
-        return result.verification.status in options.again
-    # By a hash, so that the sample does not depend on which other models there are.
-    is_sampled = zlib.crc32(result.target.encode()) % options.one_in == 0
-    return result.is_failure or (result.has_verdict and is_sampled)
+        return result.verification.status in again
+    return result.has_verdict
 
 
 def _verify(results: list[Result], store: Store, timeout: int) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from importlib.metadata import version
 from pathlib import Path
 
-from survey.results import MISSING_PACKAGE, Cause, Result
+from survey.results import MISSING_PACKAGE, PENDING, Cause, Result
 
 MARKER = "<!-- `python -m survey` writes all that follows. -->"
 _LIBRARIES = {"torchvision": "torchvision", "timm": "timm", "hf": "transformers"}
@@ -18,7 +18,7 @@ _REASON_WIDTH = 110
 
 def update(path: Path, results: list[Result]) -> None:
     introduction = path.read_text().partition(MARKER)[0] if path.exists() else ""
-    sections = (_counts, _failures, _disagreements, _without_verdict, _skipped)
+    sections = (_counts, _failures, _disagreements, _without_verdict, _pending, _skipped)
     lines = [line for section in sections for line in section(results)]
     path.write_text("\n".join([introduction + MARKER, *lines, ""]))
 
@@ -30,7 +30,8 @@ def _counts(results: list[Result]) -> Iterator[str]:
     rows: dict[str, Callable[[Result], bool]] = {
         "listed": lambda result: True,
         "skipped": lambda result: result.verdict == "skipped",
-        "**surveyed**": lambda result: result.verdict != "skipped",
+        "not run yet": lambda result: result.verdict == PENDING,
+        "**surveyed**": lambda result: result.has_verdict or _lacks_verdict(result),
         "runs": lambda result: result.verdict == "ok",
         "fails": lambda result: result.verdict == "fails",
         "may fail": lambda result: result.verdict == "may_fail",
@@ -38,6 +39,8 @@ def _counts(results: list[Result]) -> Iterator[str]:
         "real DDP confirmed that it runs": lambda result: _confirmed(result) == "ok",
         "real DDP confirmed a failure": lambda result: _confirmed(result) in ("fails", "may_fail"),
         "real DDP contradicted": lambda result: status(result) == "contradicted",
+        "too large to verify": lambda result: status(result) == "too_large",
+        "not verified yet": lambda result: result.has_verdict and not result.verification,
         "the real run proved nothing": lambda result: status(result) == "not_reached",
     }
     columns = [[result for result in results if _library(result) == name] for name in _LIBRARIES] + [results]
@@ -114,6 +117,13 @@ def _without_verdict(results: list[Result]) -> Iterator[str]:
         yield from _table(["ddplint says", "Models"], ([why, _names(each)] for why, each in ordered))
 
 
+def _pending(results: list[Result]) -> Iterator[str]:
+    if names := [result.target for result in results if result.verdict == PENDING]:
+        yield from ("", "## Not run yet", "")
+        yield f"<details><summary>{len(names)}, which the share of verdicts leaves out</summary>"
+        yield f"{', '.join(names)}</details>"
+
+
 def _skipped(results: list[Result]) -> Iterator[str]:
     def name(result: Result) -> str:
         package = f" ({result.detail})" if result.reason == MISSING_PACKAGE else ""
@@ -131,7 +141,7 @@ def _library(result: Result) -> str:
 
 
 def _lacks_verdict(result: Result) -> bool:
-    return not result.has_verdict and result.verdict != "skipped"
+    return not result.has_verdict and result.verdict not in ("skipped", PENDING)
 
 
 def _confirmed(result: Result) -> str:

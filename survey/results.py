@@ -7,6 +7,8 @@ import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
+PENDING = "pending"
+"""In place of the verdict on a model that the survey has not come to."""
 MISSING_PACKAGE = "needs another package"
 """The reason for a skip whose detail is the package's name."""
 

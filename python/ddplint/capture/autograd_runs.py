@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 
-from ddplint.capture import taint, torch_private
+from ddplint import taint
+from ddplint.capture import torch_private
 from ddplint.capture.gradients import Gradients
 from ddplint.capture.parameters import Tracked
 from ddplint.capture.plain_backward import PlainBackward

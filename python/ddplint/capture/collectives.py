@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ddplint.capture import taint
+from ddplint import taint
 from ddplint.capture.hollow import is_hollow
 from ddplint.capture.operators import Operator
 from ddplint.capture.recorder import Recorder

@@ -19,7 +19,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ddplint.capture import taint
+from ddplint import taint
 from ddplint.capture.sites import is_stdlib, is_user_code
 from ddplint.capture.torch_private import own_buffers, own_modules, unobserved
 from ddplint.capture.variation import Variation

@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from ddplint.capture import operators, taint
+from ddplint import taint
+from ddplint.capture import operators
 from ddplint.capture.collectives import Collectives
 from ddplint.capture.hollow import Hollow
 from ddplint.capture.operators import Operator

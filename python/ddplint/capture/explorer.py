@@ -9,9 +9,10 @@ from __future__ import annotations
 
 from ddplint.capture.alternatives import Alternatives, SpineStep, first_error, has_failed, is_refusal
 from ddplint.capture.graph_writer import GraphWriter
-from ddplint.capture.protocol import JobError, Record
+from ddplint.capture.protocol import Record
 from ddplint.capture.ranks import Ranks
 from ddplint.capture.trials import Trial
+from ddplint.job_error import JobError
 
 # Work is counted in operators, not seconds, so that the same job always gets the same report.
 MIN_STEPS, NATURAL_STEPS = 3, 16

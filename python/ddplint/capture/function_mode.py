@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ddplint.capture import taint, torch_private
+from ddplint import taint
+from ddplint.capture import torch_private
 from ddplint.capture.autograd_runs import AutogradRuns
 from ddplint.capture.sites import Stack, here
 from ddplint.capture.torch_private import unobserved

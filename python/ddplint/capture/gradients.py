@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from ddplint.capture import taint
+from ddplint import taint
 from ddplint.capture.protocol import ParameterKey
 from ddplint.capture.recorder import Recorder
 from ddplint.capture.sites import Stack, here

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ddplint.capture import taint
+from ddplint import taint
 from ddplint.capture.operators import Operator
 from ddplint.capture.torch_private import tree_map, unobserved
 

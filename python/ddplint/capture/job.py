@@ -21,8 +21,9 @@ from torch import nn
 
 from ddplint import library
 from ddplint.capture import outputs
-from ddplint.capture.protocol import Job, JobError
+from ddplint.capture.protocol import Job
 from ddplint.folders import OWN_FOLDER
+from ddplint.job_error import JobError
 from ddplint.library import request
 
 Step = Callable[[nn.Module], Any]

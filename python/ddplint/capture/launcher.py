@@ -20,10 +20,11 @@ from ddplint.capture.dependencies import dependencies
 from ddplint.capture.explorer import Explorer, NeedsRealWeights
 from ddplint.capture.job_output import last_output, limit_output
 from ddplint.capture.preload import preload
-from ddplint.capture.protocol import OUT_OF_TIME, RANKS, Job, JobError, NeedsSecondRank
+from ddplint.capture.protocol import OUT_OF_TIME, RANKS, Job, NeedsSecondRank
 from ddplint.capture.python_draws import PythonDraws
 from ddplint.capture.ranks import Ranks
 from ddplint.capture.saving import checkpoints
+from ddplint.job_error import JobError
 
 _WATCH_SECONDS = 0.25
 

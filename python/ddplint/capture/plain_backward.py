@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from ddplint.capture import taint
+from ddplint import taint
 from ddplint.capture.branches import LineTracer
 from ddplint.capture.dispatch_mode import ValueMode
 from ddplint.capture.protocol import Fields

@@ -17,10 +17,6 @@ Arcs = dict[str, Counter[tuple[int, int]]]
 Weights = Literal["auto", "hollow", "real"]
 
 
-class JobError(Exception):
-    """The target cannot be captured; the message tells the user why."""
-
-
 class NeedsSecondRank(Exception):
     """The job can tell the ranks apart, so one process cannot stand for both."""
 

@@ -14,7 +14,8 @@ from typing import Any
 
 from ddplint.capture import processes
 from ddplint.capture.link import OFFER, Link
-from ddplint.capture.protocol import OUT_OF_TIME, JobError, Owner, Plan, Record
+from ddplint.capture.protocol import OUT_OF_TIME, Owner, Plan, Record
+from ddplint.job_error import JobError
 
 
 class Ranks:

@@ -16,10 +16,11 @@ from ddplint.capture.counters import Counters
 from ddplint.capture.generators import save_generators
 from ddplint.capture.hollow import mark_hollow
 from ddplint.capture.observers import Observers, in_eval_mode
-from ddplint.capture.protocol import Job, JobError, NeedsSecondRank, Plan, Record
+from ddplint.capture.protocol import Job, NeedsSecondRank, Plan, Record
 from ddplint.capture.python_draws import PythonDraws
 from ddplint.capture.rank_identity import become_rank
 from ddplint.capture.saving import checkpoints
+from ddplint.job_error import JobError
 
 
 class Session(Observers):

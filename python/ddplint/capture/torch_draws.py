@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ddplint.capture import taint
+from ddplint import taint
 from ddplint.capture.protocol import Steer
 from ddplint.capture.variation import Variation
 

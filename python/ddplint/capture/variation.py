@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 from collections.abc import Callable
 
-from ddplint.capture import taint
+from ddplint import taint
 from ddplint.capture.protocol import Decision, Draw, NeedsSecondRank, Plan, Steer
 from ddplint.capture.sites import Frame, here
 from ddplint.capture.watched import Watch

@@ -14,7 +14,8 @@ from torch import nn
 from torch.distributed.algorithms.join import Join
 from torch.nn.parallel import DistributedDataParallel
 
-from ddplint.capture import ddp_features, outputs, taint, torch_private
+from ddplint import taint
+from ddplint.capture import ddp_features, outputs, torch_private
 from ddplint.capture.branches import LineTracer
 from ddplint.capture.gradients import Gradients
 from ddplint.capture.protocol import Fields

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from ddplint.capture.protocol import JobError
+from ddplint.job_error import JobError
 from ddplint.library import hugging_face, vision
 from ddplint.library.request import Request
 

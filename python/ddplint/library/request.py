@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from ddplint.capture.protocol import JobError
+from ddplint.job_error import JobError
 
 LIBRARIES = ("hf", "timm", "torchvision")
 

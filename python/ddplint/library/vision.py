@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ddplint.capture.protocol import JobError
+from ddplint.job_error import JobError
 from ddplint.library.request import Request, unknown
 
 _SIDE = 224

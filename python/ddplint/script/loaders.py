@@ -15,7 +15,8 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader
 
-from ddplint.capture import outputs, taint
+from ddplint import taint
+from ddplint.capture import outputs
 from ddplint.capture.imports import around
 from ddplint.capture.observers import Observers
 from ddplint.capture.sites import here, is_user_code

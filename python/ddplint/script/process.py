@@ -11,9 +11,9 @@ from typing import NoReturn
 import torch
 
 from ddplint.capture import processes
-from ddplint.capture.protocol import JobError
 from ddplint.capture.python_draws import PythonDraws
 from ddplint.capture.rank_identity import watch_rank
+from ddplint.job_error import JobError
 from ddplint.script import errors, isolation, launchers, schedule, seeds, stand_ins, threads
 from ddplint.script.cluster import Cluster
 from ddplint.script.session import ScriptSession

@@ -15,9 +15,10 @@ from ddplint.capture import trials
 from ddplint.capture.alternatives import Alternatives, SpineStep, has_failed, is_refusal
 from ddplint.capture.graph_writer import GraphWriter
 from ddplint.capture.link import Link
-from ddplint.capture.protocol import RANKS, JobError, Record
+from ddplint.capture.protocol import RANKS, Record
 from ddplint.capture.ranks import Ranks
 from ddplint.capture.trials import Trial
+from ddplint.job_error import JobError
 from ddplint.script.protocol import ScriptRecord, Shortening, ShortEpoch
 from ddplint.script.sandbox import Snapshot
 from ddplint.script.settings import Settings

@@ -12,7 +12,7 @@ from torch import nn
 from ddplint.capture import torch_private
 from ddplint.capture.job import Step, step_on
 from ddplint.capture.preload import SHARED_LIBRARIES
-from ddplint.capture.protocol import JobError
+from ddplint.job_error import JobError
 from ddplint.verify.plan import Run
 
 _SCALARS = {"int": int, "float": float, "bool": bool}

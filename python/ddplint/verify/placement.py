@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.overrides import TorchFunctionMode
 
-from ddplint.capture import taint, torch_private
+from ddplint import taint
+from ddplint.capture import torch_private
 from ddplint.capture.function_mode import on_cpu
 
 _MOVES_ITSELF = {

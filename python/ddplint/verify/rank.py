@@ -14,10 +14,10 @@ from typing import Any, NoReturn
 import torch
 import torch.distributed as dist
 
-from ddplint.capture.protocol import JobError
 from ddplint.capture.sites import Frame
 from ddplint.capture.torch_private import unobserved
 from ddplint.capture.variation import Variation
+from ddplint.job_error import JobError
 from ddplint.verify.announcements import Announcements
 from ddplint.verify.auditor import Auditor
 from ddplint.verify.channel import Channel

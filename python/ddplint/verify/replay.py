@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from ddplint.capture import operators, taint, torch_private
+from ddplint import taint
+from ddplint.capture import operators, torch_private
 from ddplint.capture.protocol import Plan, Steer
 from ddplint.capture.sites import Frame
 from ddplint.capture.torch_draws import TorchDraws

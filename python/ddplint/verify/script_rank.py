@@ -17,11 +17,11 @@ from typing import Any, NoReturn
 import torch.distributed as dist
 
 from ddplint.capture import torch_private
-from ddplint.capture.protocol import JobError
 from ddplint.capture.python_draws import PythonDraws
 from ddplint.capture.rank_identity import watch_rank
 from ddplint.capture.sites import is_user_code
 from ddplint.capture.variation import Variation
+from ddplint.job_error import JobError
 from ddplint.script import launchers, seeds, stand_ins
 from ddplint.script.cluster import Cluster
 from ddplint.script.settings import VARIABLE, Settings

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from ddplint.capture.protocol import JobError
+from ddplint.job_error import JobError
 from ddplint.library.hugging_face import configuration, heads
 from ddplint.library.hugging_face.inputs import plan_inputs
 from ddplint.library.hugging_face.subject import Subject

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ddplint.capture.protocol import JobError
+from ddplint.job_error import JobError
 from ddplint.library.request import Request, unknown
 
 

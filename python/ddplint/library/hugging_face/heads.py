@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ddplint.capture.protocol import JobError
+from ddplint.job_error import JobError
 
 TASKS = {
     "image-text-to-text": "MODEL_FOR_IMAGE_TEXT_TO_TEXT",

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import torch
 
-from ddplint.capture import taint
+from ddplint import taint
 from ddplint.library.hugging_face import audio, images, labels, text, weaving
 from ddplint.library.hugging_face.series import series
 from ddplint.library.hugging_face.subject import Batch, Maker, Subject, cannot_make

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from ddplint.capture.protocol import JobError
+from ddplint.job_error import JobError
 
 Batch = dict[str, Any]
 Maker = Callable[[], Batch]

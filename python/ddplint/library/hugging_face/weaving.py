@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ddplint.capture.protocol import JobError
+from ddplint.job_error import JobError
 from ddplint.library.hugging_face.configuration import first_value, parts
 from ddplint.library.hugging_face.subject import Batch, Subject
 

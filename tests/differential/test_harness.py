@@ -85,7 +85,7 @@ def test_generator_is_seeded():
 def test_comparison(outcome, never, result, gradient, index, expected):
     seen = Observation({setting: [outcome] for setting in SETTINGS}, never, [], {"p": 0}, None)
     report = {
-        "verdicts": {setting: {"result": result} for setting in SETTINGS},
+        "verdicts": {setting: {"result": result, "limits": []} for setting in SETTINGS},
         "parameters": [{"name": "p", "index": index, "gradient": gradient}],
         "findings": [],
     }

@@ -141,7 +141,8 @@ def test_writing_goes_through_a_link_or_into_a_pipe_and_keeps_the_mode(scene):
     real = scene.write("shared/baseline.json", '{"version": 1, "findings": []}')
     real.chmod(0o640)
     (scene.folder / "ddplint-baseline.json").symlink_to(real)
-    done = scene.start(COMMAND, *WRITERS["baseline"], "--save-graph", "/proc/self/fd/2")
+    (scene.folder / "pipe.json").symlink_to("/proc/self/fd/2")
+    done = scene.start(COMMAND, *WRITERS["baseline"], "--save-graph", "pipe.json")
     assert '"ddplint-graph"' in done.stderr
     assert "unused-parameter" in real.read_text()
     assert real.stat().st_mode & 0o777 == 0o640

@@ -21,6 +21,9 @@ from ddplint.capture.gradients import Gradients
 from ddplint.capture.protocol import Fields
 from ddplint.capture.sites import Stack, here
 from ddplint.capture.torch_private import unobserved
+from ddplint.job_error import JobError
+
+_NOT_COPIED = ("process_group", "reducer", "unsynced_at")
 
 
 class _Reducer:
@@ -76,6 +79,8 @@ class Wrappers:
 
         cls = DistributedDataParallel
         cls.__init__ = construct
+        cls.__getstate__ = lambda wrapper: {k: v for k, v in vars(wrapper).items() if k not in _NOT_COPIED}
+        cls.__setstate__ = lambda wrapper, state: self._copy(wrapper, state)
         cls.forward = lambda wrapper, /, *args, **kwargs: self.on_call(wrapper, args, kwargs)
         cls.require_backward_grad_sync = property(lambda wrapper: wrapper.sync, set_sync)
         ddp_features.install(cls, self.recorder)
@@ -91,21 +96,14 @@ class Wrappers:
     def _construct(self, wrapper: Any, options: dict[str, Any]) -> None:
         nn.Module.__init__(wrapper)
         module = wrapper.module = options["module"]
-        with unobserved():
-            taken, ignored = self.recorder.parameters.register(module)
-            trainable = (p for p in module.parameters() if p.requires_grad and not nn.parameter.is_lazy(p))
-            shapes = [tuple(parameter.shape) for parameter in trainable]
         given = (options.get(name) for name in ("forward_sync_buffers", "broadcast_buffers"))
         broadcast = next((value for value in given if value is not None), True)
         flags = {name: bool(options.get(name)) for name in ("static_graph", "find_unused_parameters")}
         fields = {
-            "parameters": taken,
-            "ignored": ignored,
+            **self._register(module),
             "follows_setting": self._wrapping_model,
             "setting": next((name for name, value in flags.items() if value), "default"),
             "broadcast_buffers": broadcast,
-            "shapes": shapes,
-            "stack": here(),
         }
         mesh = options.get("device_mesh")
         group = options.get("process_group") or (dist.group.WORLD if mesh is None else mesh.get_group(0))
@@ -121,7 +119,11 @@ class Wrappers:
             process_group=group,
             reducer=_Reducer(functools.partial(self._call_reducer, wrapper)),
             device=torch.device("cpu"),
+            device_type="cpu",
             device_ids=options.get("device_ids"),
+            is_multi_device_module=False,
+            gradient_as_bucket_view=bool(options.get("gradient_as_bucket_view")),
+            parameters_to_ignore=set(getattr(module, torch_private.IGNORE_LIST, ())),
             logger=None,
             output_device=options.get("output_device"),
             dim=options.get("dim", 0),
@@ -133,6 +135,29 @@ class Wrappers:
                 "collective", operation="DDP's constructor", group=group.group_name, payload="", stack=here()
             )
         self.on_wrap(wrapper)
+
+    def _register(self, module: nn.Module) -> Fields:
+        with unobserved():
+            taken, ignored = self.recorder.parameters.register(module)
+            trainable = (p for p in module.parameters() if p.requires_grad and not nn.parameter.is_lazy(p))
+            shapes = [tuple(parameter.shape) for parameter in trainable]
+        return {"parameters": taken, "ignored": ignored, "shapes": shapes, "stack": here()}
+
+    def _copy(self, wrapper: Any, state: dict[str, Any]) -> None:
+        """A copy, as for an EMA, gets a reducer of its own and issues no collective."""
+        nn.Module.__setstate__(wrapper, state)
+        if "position" not in state:
+            raise JobError(
+                "a pickled DistributedDataParallel cannot be loaded; save its module or state dict"
+            )
+        fields = {**self.fields[wrapper.position], **self._register(wrapper.module)}
+        vars(wrapper).update(
+            position=len(self.fields),
+            unsynced_at=None,
+            process_group=dist.group.WORLD,
+            reducer=_Reducer(functools.partial(self._call_reducer, wrapper)),
+        )
+        self.fields.append(fields)
 
     def _call_reducer(self, wrapper: Any, name: str, tensors: Any = (), *_: Any) -> None:
         part = torch_private.REDUCER_METHODS.get(name)

@@ -29,10 +29,12 @@ def before_check(target: str) -> Result | None:
         config = configuration.load(parse(target))
     except Exception as error:
         return _missing_package(target, f"ImportError {error}") or _skip(target, NO_CONFIGURATION, error)
-    head = heads.default(config)
-    if head is None:
-        return Result(target, "skipped", NO_CLASS)
-    return None if head.has_loss else Result(target, "skipped", NO_LOSS)
+    try:
+        if (head := heads.default(config)) is None:
+            return Result(target, "skipped", NO_CLASS)
+        return None if head.has_loss else Result(target, "skipped", NO_LOSS)
+    except ImportError as error:
+        return _missing_package(target, f"ImportError {error}")
 
 
 def after_error(result: Result) -> Result | None:

@@ -32,6 +32,10 @@ const Cut *fusibleCut(const Graph &graph, const Usage &usage) {
 
 Verdict judge(const Graph &graph, const Usage &usage, Setting setting) {
   Verdict verdict{.limits = graph.limits};
+  if (const Cut *cut = setting == Setting::static_graph ? fusibleCut(graph, usage) : nullptr)
+    verdict.limits.push_back({"it fails if TorchScript's optimiser, after the first step, gives a "
+                              "zero gradient to what is cut off here",
+                              cut->stack});
   for (const Trust trust : {Trust::real, Trust::invented, Trust::forced}) {
     if (trust != Trust::real && !llvm::is_contained(usage.trust, trust))
       continue;
@@ -52,10 +56,6 @@ Verdict judge(const Graph &graph, const Usage &usage, Setting setting) {
     verdict.doubtful = std::move(found.failures);
     break;
   }
-  if (const Cut *cut = setting == Setting::static_graph ? fusibleCut(graph, usage) : nullptr)
-    verdict.limits.push_back({"it fails if TorchScript's optimiser, after the first step, gives a "
-                              "zero gradient to what is cut off here",
-                              cut->stack});
   verdict.result = verdict.limits.empty() ? Result::ok : Result::unknown;
   return verdict;
 }

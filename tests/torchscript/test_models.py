@@ -44,3 +44,10 @@ def test_static_graph_is_unknown_where_the_optimiser_may_break_it(ddp, check, tm
     assert "optimiser" in report["verdicts"]["static_graph"]["limits"][0]["message"]
     offered = [fix["name"] for fix in report["findings"][0]["fixes"]]
     assert offered == ["freeze", "restore-path", "touch", "find-unused-parameters"]
+
+
+def test_the_optimiser_is_named_where_static_graph_fails_anyway(ddp, check, tmp_path):
+    ddp.save_archive(JOBS[0].parent / "limits" / "cut_inside_dropped_block.py", tmp_path / "model.pt")
+    (report,), _ = check(tmp_path / "model.pt")
+    assert report["verdicts"]["static_graph"]["result"] == "may_fail"
+    assert "optimiser" in report["verdicts"]["static_graph"]["limits"][0]["message"]

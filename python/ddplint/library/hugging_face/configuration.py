@@ -23,6 +23,9 @@ def load(request: Request) -> Any:
         except (OSError, ValueError) as error:
             what = "a model type, a folder with a config.json, or a hub model within reach"
             raise JobError(f"{unknown(what, name, CONFIG_MAPPING.keys())}\n{error}") from None
+    for _, part in parts(config):
+        if getattr(part, "use_cache", False):  # Training needs none, and not every forward takes the switch.
+            part.use_cache = False
     for path, value in request.overrides.items():
         *parents, key = path.split(".")
         owner = functools.reduce(lambda inner, part: getattr(inner, part, None), parents, config)

@@ -39,6 +39,8 @@ def tokens(subject: Subject, length: int | None = None, is_fixed: bool = False) 
     end = getattr(configs[0], "eos_token_id", None)
     if isinstance(end, int) and end < size:  # Heads for a whole sequence read it there.
         drawn[:, -1] = end
+    if subject.task == "zero-shot-object-detection" and length > 2:
+        drawn[:, 1] = 0  # Each class is a phrase after a separator, and padding counts as one.
     return drawn
 
 

@@ -41,14 +41,14 @@ public:
   Tracer(const Execution &execution, llvm::ArrayRef<const Forward *> sinks)
       : execution_(execution), sinks_(sinks) {}
 
-  void trace(const Run &run) {
+  void trace(const Run &run, bool from_zeros = false) {
     NodeSet defined(execution_.nodes.size());
     extend(execution_, run.roots, defined);
     NodeSet reached = defined;
     signals.push_back({.kind = Signal::Kind::run_begins});
     followSinks(run, reached);
     if (run.kind == Run::Kind::backward)
-      fire(run, reached, defined);
+      fire(run, reached, defined, from_zeros ? defined : zeroedNodes(run, defined));
     signals.push_back({.kind = Signal::Kind::run_ends});
   }
 
@@ -108,7 +108,19 @@ private:
     return runs;
   }
 
-  void fire(const Run &run, const NodeSet &reached, NodeSet &defined) {
+  /// The nodes to which `run` passes gradient only by way of a multiplication by 0.
+  NodeSet zeroedNodes(const Run &run, NodeSet defined) const {
+    if (execution_.zeroing.empty())
+      return NodeSet(defined.size());
+    NodeSet live(defined.size());
+    for (const Id node : execution_.zeroing)
+      live.set(node); // The walk stops at what it takes for visited.
+    extend(execution_, run.roots, live);
+    defined.reset(live);
+    return defined;
+  }
+
+  void fire(const Run &run, const NodeSet &reached, NodeSet defined, const NodeSet &zeroed) {
     const std::vector<Run> unobserved = unobservedRuns(reached, defined);
     std::vector<Action> actions;
     for (const auto *runs : {&run.inner, &unobserved})
@@ -139,13 +151,15 @@ private:
     const llvm::DenseSet<Id> undefined(run.undefined.begin(), run.undefined.end());
     for (const Action &action : actions) {
       if (action.inner != nullptr) {
-        action.is_observed ? trace(*action.inner) : traceUnobserved(*action.inner);
+        const bool from_zeros = action.at != kNone && zeroed[action.at];
+        action.is_observed ? trace(*action.inner, from_zeros) : traceUnobserved(*action.inner);
         continue;
       }
       const Id parameter = execution_.nodes[action.accumulator].parameter;
       signals.push_back({.parameter = parameter,
                          .defined = defined[action.accumulator] && !undefined.contains(parameter),
                          .sparse = llvm::is_contained(run.sparse, parameter),
+                         .zero = zeroed[action.accumulator],
                          .segment = run.segment});
     }
   }

@@ -19,6 +19,7 @@ struct Signal {
   Id parameter = kNone;
   bool defined = true;
   bool sparse = false;
+  bool zero = false;  ///< Every path to the hook multiplies by 0, on whatever data.
   Id segment = kNone; ///< For a hook, the node whose inner run fired it.
   Id wrapper = kNone; ///< For a sink.
 };

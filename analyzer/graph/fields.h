@@ -92,6 +92,7 @@ void fields(Is<Read> auto &x, auto &&f) {
 void fields(Is<Execution> auto &x, auto &&f) {
   f({"nodes"}, x.nodes); f({"events"}, x.events); f({"cuts"}, x.cuts);
   f({"segments"}, x.segments); f({"reads"}, x.reads); f({"explicit_updates"}, x.explicit_updates);
+  f({"zeroing", Table::node}, x.zeroing);
 }
 void fields(Is<Choice> auto &x, auto &&f) {
   f({"source"}, x.source); f(stackField("site"), x.site); f({"outcome"}, x.outcome);

@@ -196,6 +196,7 @@ struct Execution {
   std::vector<Read> reads;
   /// Only an Update consumes a gradient. Otherwise the end of the step does too.
   bool explicit_updates = false;
+  std::vector<Id> zeroing; ///< Nodes that multiply by the number 0, and so pass on only zeros.
 };
 
 /// One thing that could have gone another way.

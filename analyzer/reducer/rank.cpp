@@ -70,7 +70,7 @@ private:
     GradientState &gradient = step_.gradients[signal.parameter];
     if (signal.defined) {
       gradient.layout = std::max(gradient.layout, signal.sparse ? Layout::sparse : Layout::dense);
-      if (!gradient.local)
+      if (!gradient.local && !signal.zero)
         gradient.local = Culprit{signal.parameter, Culprit::Why::unregistered, step_.event};
     }
     // Where two wrappers hold a parameter, one's average must not be undone by the other's hook.

@@ -136,7 +136,7 @@ void Reducer::blame(const Signal &signal) {
   if (index_of_[signal.parameter] == kNone)
     return;
   last_run_ = step_.event;
-  if (signal.defined)
+  if (signal.defined && !signal.zero)
     step_.gradients[signal.parameter].local =
         culprit(index_of_[signal.parameter], whyLocal(), signal.segment);
 }

@@ -20,6 +20,7 @@ from ddplint.capture.watched import Watch, watched
 
 _READS_VALUES = {"item", "tolist", "numpy", "__array__", "__float__", "__int__", "__index__", "__bool__"}
 _LENDS_METADATA = {"type_as", "expand_as", "view_as", "reshape_as", "to"}
+_PRODUCTS = {"mul", "__mul__", "__rmul__"}
 _NOT_USES = {"grad", "_grad", "_base", "backward", "__deepcopy__"}
 Handler = Callable[[Any, Any, Any], Any]
 
@@ -91,6 +92,8 @@ class CallMode(TorchFunctionMode):
             recorder.cut("operation", name, recorder.nodes_of(live), here())
         elif name in _LENDS_METADATA:
             recorder.cut("operation", name, recorder.nodes_of(t for t in live if t is not args[0]), here())
+        elif name in _PRODUCTS and any(type(factor) in (int, float) and factor == 0 for factor in args):
+            recorder.zeroing += recorder.nodes_of(outputs)
 
     def _read_values(self, name: str, tensor: Tensor, result: Any) -> Any:
         bits, variation = taint.of(tensor), self.variation

@@ -76,7 +76,9 @@ class Hollow:
             return self._write(op, args, kwargs) if hollow else func(*args, **kwargs)
         if "sparse" in op.name or getattr(kwargs.get("device"), "type", "cpu") != "cpu":
             return func(*args, **kwargs)
-        if not hollow and _size_bound(op, args, kwargs, inputs) <= TRANSIENT_LIMIT:
+        # Thousands of weights, each allocated in passing, can leave a heap too large to fork.
+        limit = LIMIT if op.name.startswith("empty") else TRANSIENT_LIMIT
+        if not hollow and _size_bound(op, args, kwargs, inputs) <= limit:
             result = func(*args, **kwargs)
             return tuple(map(self._shed, result)) if isinstance(result, tuple) else self._shed(result)
         layouts = self._result_layouts(func, op, args, kwargs)

@@ -13,7 +13,7 @@ from ddplint.capture.sites import Stack, here
 from ddplint.capture.torch_private import CustomFunctionNode, sequence_number
 
 _NODE_FIELDS = {"node", "segment"}
-_NODE_LIST_FIELDS = {"nodes", "roots", "inputs", "captured"}
+_NODE_LIST_FIELDS = {"nodes", "roots", "inputs", "captured", "zeroing"}
 
 
 class Recorder:
@@ -28,6 +28,7 @@ class Recorder:
 
     def _clear(self) -> None:
         self.segments: list[Fields] = []
+        self.zeroing: list[Any] = []
         self.reached: list[Tracked] = []
         self._edges: dict[Any, list[Any] | ParameterKey] = {}
         self._order: dict[Any, int] = {}
@@ -123,7 +124,7 @@ class Recorder:
             }
             for (reason, operation, stack, context), nodes in self._cuts.items()
         ]
-        body = {"events": self.events, "cuts": cuts, "segments": self.segments}
+        body = {"events": self.events, "cuts": cuts, "segments": self.segments, "zeroing": self.zeroing}
         _map_nodes(body, lambda node: self.walk([node]))
         order = sorted(self._edges, key=self._order.__getitem__)
         ids = {node: index for index, node in enumerate(order)}

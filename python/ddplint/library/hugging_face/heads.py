@@ -103,7 +103,10 @@ def _heads(config: Any) -> Iterator[Head]:
         found = getattr(modeling_auto, f"{table}_MAPPING_NAMES", {}).get(config.model_type, ())
         for name in [found] if isinstance(found, str) else found:
             listed.add(name)
-            yield Head(task, name)
+            if hasattr(
+                importlib.import_module("transformers"), name
+            ):  # Some that are listed are not exported.
+                yield Head(task, name)
     package = importlib.import_module(type(config).__module__.rpartition(".")[0])
     for name in sorted(set(dir(package)) - listed, key=lambda name: (not name.endswith("Prediction"), name)):
         named = re.fullmatch(r"[A-Z]\w*For([A-Z]\w+)", name)

@@ -17,6 +17,8 @@ IMAGE_NAMES = (
 )  # fmt: skip
 VIDEO_NAME = "pixel_values_videos"
 _SIDE, _FRAMES, _PATCHES_ACROSS = 224, 8, 8
+_LARGER_SIDES = (2 * _SIDE, 5 * _SIDE)
+"""For a tower that takes any size, before a projector that takes only some grids of patches."""
 _LAYOUTS = {
     "aspect_ratio_ids", "flattened_patches", "high_res_pixel_values", "image_grid_thw", "image_patches",
     "image_position_ids", "image_sizes", "num_local_patches", "spatial_shapes", "target_sizes",
@@ -39,7 +41,8 @@ def image_candidates(subject: Subject, name: str) -> list[Callable[[], Maker]]:
     plain = [functools.partial(_plain, subject, name, axis) for axis in axes]
     processed = [functools.partial(_processed, subject, name, resize) for resize in (True, False)]
     cut_up = [*processed, functools.partial(_patches, subject, name)]
-    return [*plain, *cut_up] if is_plain(subject) else [*cut_up, *plain]
+    larger = [functools.partial(_plain, subject, name, axis, side) for side in _LARGER_SIDES for axis in axes]
+    return [*plain, *cut_up, *larger] if is_plain(subject) else [*cut_up, *plain, *larger]
 
 
 def video_candidates(subject: Subject, name: str) -> list[Callable[[], Maker]]:
@@ -56,12 +59,16 @@ def _vision(subject: Subject) -> list[Any]:
 
 
 def _sides(subject: Subject) -> list[int]:
-    size = first_value(_vision(subject), "image_size", "img_size", "crop_size", "input_size", default=_SIDE)
+    size = first_value(_vision(subject), "image_size", "img_size", "crop_size", "input_size")
+    size = size or first_value(
+        subject.model.modules(), "img_size", default=_SIDE
+    )  # As timm's towers have it.
     return [size, size] if isinstance(size, int) else list(size)[-2:]
 
 
-def _plain(subject: Subject, name: str, axes: list[int]) -> Maker:
-    shape = (subject.count, *axes, first_value(_vision(subject), "num_channels", default=3), *_sides(subject))
+def _plain(subject: Subject, name: str, axes: list[int], side: int | None = None) -> Maker:
+    sides = [side, side] if side else _sides(subject)
+    shape = (subject.count, *axes, first_value(_vision(subject), "num_channels", default=3), *sides)
     return lambda: {name: torch.randn(shape)}
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ddplint import taint
-from ddplint.capture import torch_private
+from ddplint.capture import buffers, torch_private
 from ddplint.capture.gradients import Gradients
 from ddplint.capture.parameters import Tracked
 from ddplint.capture.plain_backward import PlainBackward
@@ -75,7 +75,8 @@ class AutogradRuns:
         is_ordinary = accumulate and not (inputs or creates_graph or self._open)
         self._open.append(fields)
         try:
-            with self.observe_calls():  # torch turns function modes off here, but checkpoints rerun code.
+            # torch turns function modes off here, but checkpoints rerun code.
+            with self.observe_calls(), buffers.naming_overwrites(recorder.buffers_overwritten):
                 result = self.plain.run(run, roots, fields) if is_ordinary else run()
         finally:
             self._open.pop()

@@ -29,6 +29,7 @@ class Recorder:
     def _clear(self) -> None:
         self.segments: list[Fields] = []
         self.zeroing: list[Any] = []
+        self.buffers_overwritten = False
         self.reached: list[Tracked] = []
         self._edges: dict[Any, list[Any] | ParameterKey] = {}
         self._order: dict[Any, int] = {}

@@ -149,6 +149,11 @@ def silence_reducer_methods(wrapper_class: type) -> None:
         setattr(wrapper_class, name, lambda *args, **kwargs: {})
 
 
+def broadcast_bumps_versions(wrapper_class: Any) -> bool:
+    """Whether DDP's buffer broadcast counts as an in-place write, as it does in an older torch."""
+    return "_unsafe_preserve_version_counter" not in wrapper_class._sync_buffers.__code__.co_names
+
+
 def on_static_graph_request(wrapper_class: type, callback: Callable[[Any], None]) -> None:
     wrapper_class._set_static_graph = callback  # type: ignore[attr-defined]
 

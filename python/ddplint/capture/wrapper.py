@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +14,7 @@ from torch.distributed.algorithms.join import Join
 from torch.nn.parallel import DistributedDataParallel
 
 from ddplint import taint
-from ddplint.capture import ddp_features, outputs, torch_private
+from ddplint.capture import buffers, ddp_features, outputs, torch_private
 from ddplint.capture.branches import LineTracer
 from ddplint.capture.gradients import Gradients
 from ddplint.capture.protocol import Fields
@@ -182,14 +181,16 @@ class Wrappers:
             for found in outputs.find((args, kwargs)):
                 if not isinstance(found.tensor, nn.Parameter) and not taint.is_fixed(found.tensor):
                     taint.add(found.tensor, taint.DATA | taint.LOCAL)
-            buffers = _buffer_sizes(wrapper.module) if wrapper.broadcast_buffers else ""
+            sent = buffers.sizes(wrapper.module) if wrapper.broadcast_buffers else ""
+            if sent and buffers.overwrite(wrapper.module, wrapper.position, recorder.events):
+                recorder.buffers_overwritten = True
         stack = here()
         event = recorder.add_event(
             "forward",
             wrapper=wrapper.position,
             grad_enabled=torch.is_grad_enabled(),
             sync=False,  # Until it returns, which may be after a script's step has ended.
-            buffers=buffers,
+            buffers=sent,
             stack=stack,
         )
         event["buffer_set_at"] = self._buffer_set_at
@@ -245,12 +246,3 @@ class Wrappers:
 
 def _holds_both_ranks(group: Any) -> bool:
     return isinstance(group, dist.ProcessGroup) and {0, 1} <= set(dist.get_process_group_ranks(group))
-
-
-def _buffer_sizes(model: nn.Module) -> str:
-    ignored = set(getattr(model, torch_private.IGNORE_LIST, ()))
-    sizes: Counter[str] = Counter()
-    for name, buffer in model.named_buffers():
-        if name not in ignored and not nn.parameter.is_lazy(buffer):
-            sizes[str(buffer.dtype).removeprefix("torch.")] += buffer.numel()
-    return ", ".join(f"{count} x {dtype}" for dtype, count in sorted(sizes.items()))

@@ -197,6 +197,12 @@ Absence Evidence::classify(const Execution &execution, Id parameter, bool ever_f
     absence = losses(execution)[parameter];
 
   const Read *first = read(execution, parameter);
+  // This step skips the parameter, but one that uses it shows better why that is in vain.
+  if (absence.kind == Absence::Kind::none && first == nullptr)
+    for (const auto &[other, fired] : llvm::zip(graph.executions, analysis.usage.fired))
+      if (!fired[parameter] && read(other, parameter) != nullptr &&
+          losses(other)[parameter].kind == Absence::Kind::cut)
+        return classify(other, parameter, ever_fires);
   absence.read = first != nullptr ? first->stack : kNone;
   if (absence.kind == Absence::Kind::none) {
     absence.kind = first != nullptr ? Absence::Kind::dropped : Absence::Kind::unread;

@@ -51,3 +51,7 @@ def test_the_optimiser_is_named_where_static_graph_fails_anyway(ddp, check, tmp_
     (report,), _ = check(tmp_path / "model.pt")
     assert report["verdicts"]["static_graph"]["result"] == "may_fail"
     assert "optimiser" in report["verdicts"]["static_graph"]["limits"][0]["message"]
+    assert {each["rule"] for each in report["findings"] if "gate.bias" in each["parameters"]} == {
+        "detached-parameter",
+        "untrained-parameter",
+    }

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.jit import _serialization
 from torch.nn.parallel.distributed import _find_tensors
 from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils import _pytree
@@ -20,6 +21,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 tree_leaves = _pytree.tree_leaves
 tree_map = _pytree.tree_map
 searched_tensors = _find_tensors
+load_archive = _serialization.load
+"""`torch.jit.load`, which torch 2.16 no longer exports."""
 current_node = torch._C._current_autograd_node
 no_function_mode = torch._C.DisableTorchFunction
 set_grad_enabled = torch._C._set_grad_enabled

@@ -42,13 +42,13 @@ def load(run: Run, device: torch.device) -> tuple[nn.Module, Step]:
 
 def _read(path: str, device: torch.device) -> Any:
     try:
-        return torch.jit.load(path, map_location=None if device.type == "cuda" else device)
+        return torch_private.load_archive(path, map_location=None if device.type == "cuda" else device)
     except RuntimeError as error:
         unknown = re.search(r"Unknown builtin op: (\w+)::", str(error))
         if not unknown or unknown[1] not in SHARED_LIBRARIES:
             raise
         importlib.import_module(unknown[1])
-        return torch.jit.load(path, map_location=device)
+        return torch_private.load_archive(path, map_location=device)
 
 
 def _value(name: str, kind: str, text: str, device: torch.device) -> Any:

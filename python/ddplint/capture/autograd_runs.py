@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -39,10 +40,11 @@ class AutogradRuns:
 
     def install(self) -> None:
         torch_private.wrap_engine(self._run)
-        original = torch.autograd.Function.apply.__func__
+        # A classmethod in Python, or from torch 2.16 on one in C++.
+        original = inspect.getattr_static(torch.autograd.Function, "apply")
 
         def apply(function: type, /, *args: Any, **kwargs: Any) -> Any:
-            return self._apply(function, lambda: original(function, *args, **kwargs), args)
+            return self._apply(function, lambda: original.__get__(None, function)(*args, **kwargs), args)
 
         torch.autograd.Function.apply = classmethod(apply)
 

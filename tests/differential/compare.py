@@ -35,7 +35,7 @@ def allowed_gradients(seen, name):
         return anything if is_free else anything - {"never"}
     if name in seen.sometimes:
         return {"sometimes"}
-    if {"hang", "collective_mismatch"} & set(seen.outcomes["find_unused_parameters"]):
+    if {"hang", "collective_mismatch"} & {each for found in seen.outcomes.values() for each in found}:
         # The run that makes the lists may have stopped at the same collective, after a step or two.
         return {"sometimes", "never" if name in seen.never else "always"}
     if name in seen.never:

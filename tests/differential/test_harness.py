@@ -92,6 +92,20 @@ def test_comparison(outcome, never, result, gradient, index, expected):
     assert {each.kind for each in disagreements(seen, report)} == expected
 
 
+@pytest.mark.parametrize(
+    ("static", "expected"), [("collective_mismatch", set()), ("graph_changed", {"parameters"})]
+)
+def test_a_run_that_a_collective_cut_short_does_not_prove_never(static, expected):
+    outcomes = dict(zip(SETTINGS, (["unfinished_reduction"], ["marked_twice"], [static]), strict=True))
+    report = {
+        "verdicts": {setting: {"result": "fails", "limits": []} for setting in SETTINGS},
+        "parameters": [{"name": "p", "index": 0, "gradient": "sometimes"}],
+        "findings": [],
+    }
+    seen = Observation(outcomes, ["p"], [], {"p": 0}, None)
+    assert {each.kind for each in disagreements(seen, report)} == expected
+
+
 def test_shrinker_keeps_only_what_matters():
     detach = Block("detach", 3, 1)
     nest = Block("reentrant", 1, 0, None, (Block("branch", 2, 0, "data", (LAYER, detach)),))

@@ -200,7 +200,8 @@ Absence Evidence::classify(const Execution &execution, Id parameter, bool ever_f
   // This step skips the parameter, but one that uses it shows better why that is in vain.
   if (absence.kind == Absence::Kind::none && first == nullptr)
     for (const auto &[other, fired] : llvm::zip(graph.executions, analysis.usage.fired))
-      if (!fired[parameter] && read(other, parameter) != nullptr &&
+      if (const Read *use = read(other, parameter);
+          use != nullptr && use->in_forward && !fired[parameter] &&
           losses(other)[parameter].kind == Absence::Kind::cut)
         return classify(other, parameter, ever_fires);
   absence.read = first != nullptr ? first->stack : kNone;

@@ -26,8 +26,6 @@ constexpr int kSignalBase = 128;
 constexpr timespec kPollInterval{.tv_nsec = 100'000'000};
 /// For a program that was asked to stop: a compiler, for one, then removes its temporary files.
 constexpr std::chrono::seconds kGrace(1);
-/// Nothing else sends it, so the process's parent can name the cause; see capture/processes.py.
-constexpr int kMemorySignal = SIGPWR;
 
 [[noreturn]] void failToStart(const Launch &launch) {
   writeAll(launch.failure, std::strerror(errno));

@@ -4,9 +4,13 @@
 
 #include "support/process.h"
 
+#include <csignal>
 #include <sys/types.h>
 
 namespace ddplint {
+
+/// Nothing else sends it, so the process's parent can name the cause; see capture/processes.py.
+constexpr int kMemorySignal = SIGPWR;
 
 struct Launch {
   char *const *arguments = nullptr;

@@ -1,5 +1,7 @@
 #include "verify/whereabouts.h"
 
+#include "support/keeper.h"
+
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringExtras.h>
 
@@ -57,6 +59,8 @@ std::string headline(const std::string &message) {
 std::string describeDeath(const Death &death) {
   if (death.signal == 0)
     return "ended with status " + std::to_string(death.status);
+  if (death.signal == kMemorySignal)
+    return "took too much memory; --max-memory sets the limit";
   return "was killed by signal " + std::to_string(death.signal) + " (" + strsignal(death.signal) +
          ")";
 }

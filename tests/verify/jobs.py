@@ -144,6 +144,10 @@ def out_of_memory():
     return surprise(lambda: torch.empty(2**60, dtype=torch.uint8))
 
 
+def past_the_memory_limit():
+    return surprise(lambda: os.kill(os.getpid(), signal.SIGPWR))  # As the command's keeper would.
+
+
 def sleeping_rank():
     return surprise(lambda: time.sleep(1000))
 

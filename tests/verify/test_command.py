@@ -110,6 +110,7 @@ def surprises(folder):
         "unforeseen_cure",
         "killed_rank",
         "out_of_memory",
+        "past_the_memory_limit",
         "sleeping_rank",
         "own_error",
     )
@@ -132,6 +133,7 @@ def section(surprises, name):
         ("unforeseen_cure", ["CONTRADICTED", 'predicted "fails"; ran 3 steps cleanly', "a bug in ddplint"]),
         ("killed_rank", ["not reached", "rank 1 was killed by signal 9", "could not be run"]),
         ("out_of_memory", ["not reached", "can't allocate memory", "could not be run"]),
+        ("past_the_memory_limit", ["not reached", "rank 1 took too much memory; --max-memory"]),
         ("sleeping_rank", ["not reached", "hang in step 1", "rank 1 is idle in step 1", "time.sleep(1000)"]),
         ("own_error", ["not reached", "error: KeyError: 'missing'", "not one of DDP's"]),
         (

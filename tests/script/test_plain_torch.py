@@ -55,3 +55,25 @@ def test_a_shell_script_is_followed_into_spawned_ranks_of_uneven_length(tmp_path
 def test_only_a_parameter_that_no_rank_uses_keeps_no_gradient(tmp_path):
     _, report = run(SCRIPTS / "unused_gradients.py", cwd=tmp_path)
     assert results(report)[1] == "ok"
+
+
+SEEDED_BEFORE_THE_RANKS_PART = """
+import random
+import torch
+import torch.distributed as dist
+
+random.seed(7)
+dist.init_process_group("nccl")
+draws = [None, None]
+dist.all_gather_object(draws, random.random())
+assert draws == [random.Random(7).random()] * 2, draws
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
+for _ in range(3):
+    model(torch.ones(2)).sum().backward()
+"""
+
+
+def test_a_seed_of_random_lasts_into_the_ranks(tmp_path):
+    (tmp_path / "train.py").write_text(SEEDED_BEFORE_THE_RANKS_PART)
+    code, report = run("--nproc-per-node=2", "train.py", cwd=tmp_path)
+    assert code == 0, report

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
+import random
 import signal
 import sys
 import traceback
@@ -14,6 +15,7 @@ from typing import NoReturn
 _PR_SET_PDEATHSIG = 1
 _libc = ctypes.CDLL(None)
 _fork, _exit = os.fork, os._exit  # A job may patch anything.
+_get_state, _set_state = random.getstate, random.setstate
 
 
 def end_with_parent(number: int = signal.SIGKILL) -> None:
@@ -22,9 +24,10 @@ def end_with_parent(number: int = signal.SIGKILL) -> None:
 
 
 def split() -> int:
-    """As `os.fork`."""
-    parent, child = os.getpid(), _fork()
+    """As `os.fork`, except that `random` is not seeded anew."""
+    parent, state, child = os.getpid(), _get_state(), _fork()
     if not child:
+        _set_state(state)
         end_with_parent()
         if os.getppid() != parent:
             _exit(1)

@@ -94,9 +94,9 @@ std::optional<std::string> Cache::find(const std::string &target) const {
   std::size_t size = 0;
   if (checksum != digest(body) || header.getAsInteger(10, size))
     return miss("its cache entry is damaged");
-  for (const Dependency &dependency : parseDependencies(content.take_front(size)))
-    if (presentState(dependency) != dependency.state)
-      return miss("out of date, since " + describe(dependency) + " changed");
+  const std::vector<Dependency> dependencies = parseDependencies(content.take_front(size));
+  if (const Dependency *changed = firstChanged(dependencies))
+    return miss("out of date, since " + describe(*changed) + " changed");
   std::error_code ignored;
   fs::last_write_time(entryOf(target), fs::file_time_type::clock::now(), ignored);
   say(target, "answered from the cache");

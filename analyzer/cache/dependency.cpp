@@ -7,8 +7,11 @@
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/xxhash.h>
 
+#include <dirent.h>
+#include <future>
 #include <set>
 #include <sys/stat.h>
+#include <thread>
 #include <unistd.h>
 
 namespace ddplint {
@@ -61,17 +64,31 @@ std::string stateOfNames(std::vector<std::string> names, bool imports_only) {
   return digest(llvm::join(names, "/"));
 }
 
+/// The standard iterator builds a path for each entry, and a job's imports list thousands.
 std::vector<std::string> namesIn(const std::string &folder) {
   std::vector<std::string> names;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error))
-    names.push_back(entry->path().filename());
+  if (DIR *stream = opendir(folder.c_str())) {
+    while (const dirent *entry = readdir(stream))
+      if (const StringRef name = &entry->d_name[0]; name != "." && name != "..")
+        names.push_back(name.str());
+    closedir(stream);
+  }
   return names;
 }
 
 bool isListing(const Dependency &dependency) {
   return dependency.kind == "listing" || dependency.kind == "modules";
+}
+
+/// Equal now and later only if the dependency is unchanged. Holds no content or value, only hashes.
+std::string presentState(const Dependency &dependency) {
+  if (dependency.kind == "variable")
+    return digest(variablesStartingWith({dependency.name + "="}));
+  if (dependency.kind == "variables")
+    return digest(variablesStartingWith({dependency.name}));
+  if (isListing(dependency))
+    return stateOfNames(namesIn(dependency.name), dependency.kind == "modules");
+  return stateOfPath(dependency.name, dependency.kind == "file");
 }
 
 /// Whether it is still as the capture saw it.
@@ -122,14 +139,22 @@ std::string variablesStartingWith(const std::vector<std::string_view> &prefixes)
   return text;
 }
 
-std::string presentState(const Dependency &dependency) {
-  if (dependency.kind == "variable")
-    return digest(variablesStartingWith({dependency.name + "="}));
-  if (dependency.kind == "variables")
-    return digest(variablesStartingWith({dependency.name}));
-  if (isListing(dependency))
-    return stateOfNames(namesIn(dependency.name), dependency.kind == "modules");
-  return stateOfPath(dependency.name, dependency.kind == "file");
+const Dependency *firstChanged(const std::vector<Dependency> &dependencies) {
+  // A library is thousands of files, and asking the kernel about them is most of a cache hit.
+  constexpr unsigned kMostThreads = 4;
+  const std::size_t threads = std::clamp(std::thread::hardware_concurrency(), 1U, kMostThreads);
+  const auto search = [&](std::size_t at) {
+    while (at < dependencies.size() && presentState(dependencies[at]) == dependencies[at].state)
+      at += threads;
+    return at;
+  };
+  std::vector<std::future<std::size_t>> others;
+  for (std::size_t offset = 1; offset < threads; ++offset)
+    others.push_back(std::async(search, offset));
+  std::size_t first = search(0);
+  for (std::future<std::size_t> &other : others)
+    first = std::min(first, other.get());
+  return first < dependencies.size() ? &dependencies[first] : nullptr;
 }
 
 std::string settle(std::vector<Dependency> &dependencies, const fs::path &python) {

@@ -18,8 +18,8 @@ struct Dependency {
 std::vector<Dependency> parseDependencies(std::string_view text);
 std::string formatDependencies(const std::vector<Dependency> &dependencies);
 
-/// Equal now and later only if the dependency is unchanged. Holds no content or value, only hashes.
-std::string presentState(const Dependency &dependency);
+/// The first that is no longer as `settle` found it, or null.
+const Dependency *firstChanged(const std::vector<Dependency> &dependencies);
 
 /// Turns what a capture saw into what the cache keeps. Returns why the answer cannot be kept, such
 /// as a file that changed while the job ran, or an empty string.

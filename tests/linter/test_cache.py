@@ -8,7 +8,8 @@ from linter.project import COMMAND, MODEL, ROOT, job
 
 HIT = "answered from the cache"
 JOBS = {
-    "untouched": job(imports="import filelock"),  # As the Hugging Face libraries do.
+    # The Hugging Face libraries import filelock, and torch installs a native package named cuda.
+    "untouched": job("not torch.ones(1).cuda()", "import filelock, torch"),
     "imported": job("flag.ON", "import flag"),
     "config": job("yaml.safe_load(open('model.yaml'))['spare']", "import yaml"),
     "variable": job("os.getenv('USE_SPARE')", "import os"),

@@ -52,6 +52,8 @@ _PREFIX_SCANNERS = {
 """These go through the environment for one prefix. To key on all of it would miss at every commit."""
 _TRANSPARENT_PACKAGES = {"torch", "torchvision", "numpy", "scipy", "PIL", "yaml", "regex", "ddplint"}
 """Their native code leaves opening files to Python, but for the functions below."""
+_NAMESAKES = {"cuda"}
+"""torch installs a package of this name, but a job that says it means `torch.cuda` or `.cuda()`."""
 _NATIVE_READERS = {"from_file", "read_file", "read_image", "decode_image", "read_video", "PyTorchFileReader"}
 
 
@@ -287,7 +289,7 @@ class Dependencies:
     def _check_native_code(self) -> None:
         """Native code opens files unseen, so a job whose own source names such a package is not kept."""
         for name in sorted(
-            self._user_names & (self._native_packages - _TRANSPARENT_PACKAGES | _NATIVE_READERS)
+            self._user_names & (self._native_packages - _TRANSPARENT_PACKAGES - _NAMESAKES | _NATIVE_READERS)
         ):
             self._record("unkeyable", f"it uses {name}, whose native code can read files unseen")
 

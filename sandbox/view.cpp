@@ -1,5 +1,6 @@
 #include "view.h"
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <climits>
@@ -8,8 +9,10 @@
 #include <deque>
 #include <fcntl.h>
 #include <filesystem>
+#include <linux/openat2.h>
 #include <map>
 #include <string_view>
+#include <sys/syscall.h>
 #include <unistd.h>
 #include <utility>
 
@@ -72,6 +75,16 @@ public:
     return trail.back();
   }
 
+  /// Whether `locate` would only lead back to the real entry. It takes three calls for each part of
+  /// a path, and importing a library asks about tens of thousands of paths.
+  bool isUnchanged(Name name) const {
+    const std::string_view path = name.path;
+    if (!path.starts_with('/') || path.starts_with(folder_) || !isNormal(path))
+      return false;
+    // Only after a deletion can a folder on the way be another than the real one.
+    return modeOf(anyMarker()) == 0 && modeOf(copyOf(name.path)) == 0 && existsWithoutLinks(name);
+  }
+
   std::string readable(const Entry &entry) const {
     const bool real = S_ISDIR(entry.real) || (entry.real != 0 && entry.copy == 0);
     return entry.free || real ? (entry.path.empty() ? "/" : entry.path) : copyOf(entry.path);
@@ -109,7 +122,8 @@ public:
       return;
     std::error_code error; // The private parent tells readers to look for the marker.
     fs::create_directories(fs::path(copyOf(entry.path)).parent_path(), error);
-    close(open(markerOf(entry.path).c_str(), O_WRONLY | O_CREAT, S_IRUSR | S_IWUSR));
+    for (const std::string &marker : {anyMarker(), markerOf(entry.path)})
+      close(open(marker.c_str(), O_WRONLY | O_CREAT, S_IRUSR | S_IWUSR));
   }
 
   std::string copyTree(const Entry &entry) const {
@@ -133,6 +147,26 @@ private:
 
   std::string markerOf(const std::string &path) const {
     return folder_ + "/gone/" + std::to_string(std::hash<std::string>{}(path));
+  }
+
+  std::string anyMarker() const { return folder_ + "/gone/any"; }
+
+  static bool isNormal(std::string_view path) {
+    return !path.ends_with('/') && !path.ends_with('.') &&
+           std::ranges::all_of(std::array{"//", "/./", "/../"}, [&](const char *odd) {
+             return path.find(odd) == std::string_view::npos;
+           });
+  }
+
+  /// False too on a kernel before 5.6, which cannot tell.
+  static bool existsWithoutLinks(Name name) {
+    open_how how{.flags =
+                     static_cast<unsigned>(O_PATH | O_CLOEXEC | (name.follow ? 0 : O_NOFOLLOW)),
+                 .resolve = RESOLVE_NO_SYMLINKS};
+    const long descriptor = syscall(SYS_openat2, AT_FDCWD, name.path, &how, sizeof how);
+    if (descriptor >= 0)
+      close(static_cast<int>(descriptor));
+    return descriptor >= 0;
   }
 
   static mode_t modeOf(const std::string &path) {
@@ -190,7 +224,7 @@ Place forReading(Name name) {
   if (isUntouched(name))
     return Place(name);
   const View view;
-  return Place(view.readable(view.locate(name)));
+  return view.isUnchanged(name) ? Place(name) : Place(view.readable(view.locate(name)));
 }
 
 Place forWriting(Name name, bool keep) {

@@ -58,13 +58,14 @@ Condition Conditions::choose(Condition test, Condition then, Condition otherwise
   return chosen_[{test, then, otherwise}] = result;
 }
 
-std::vector<Condition> Conditions::below(llvm::ArrayRef<Condition> roots) const {
+std::vector<Condition> Conditions::below(llvm::ArrayRef<Condition> roots,
+                                         const Results &known) const {
   llvm::DenseSet<Condition> seen{kNever, kAlways};
   std::vector<Condition> found, pending = roots;
   while (!pending.empty()) {
     const Condition a = pending.back();
     pending.pop_back();
-    if (seen.insert(a).second) {
+    if (known.count(a) == 0 && seen.insert(a).second) {
       found.push_back(a);
       pending.insert(pending.end(), {nodes_[a].yes, nodes_[a].no});
     }
@@ -74,13 +75,21 @@ std::vector<Condition> Conditions::below(llvm::ArrayRef<Condition> roots) const 
 }
 
 Condition Conditions::exists(Condition a, const Answers &forgotten) {
-  llvm::DenseMap<Condition, Condition> result{{kNever, kNever}, {kAlways, kAlways}};
-  for (const Condition each : below(a)) {
+  Results known;
+  return exists(a, forgotten, known);
+}
+
+Condition Conditions::exists(Condition a, const Answers &forgotten, Results &known) {
+  if (const auto found = known.find(a); found != known.end())
+    return found->second;
+  known.insert({kNever, kNever});
+  known.insert({kAlways, kAlways});
+  for (const Condition each : below(a, known)) {
     const Node old = nodes_[each];
-    const Condition yes = result[old.yes], no = result[old.no];
-    result[each] = forgotten[old.question] ? either(yes, no) : node(old.question, yes, no);
+    const Condition yes = known[old.yes], no = known[old.no];
+    known[each] = forgotten[old.question] ? either(yes, no) : node(old.question, yes, no);
   }
-  return result[a];
+  return known[a];
 }
 
 Answers Conditions::support(llvm::ArrayRef<Condition> all) const {
@@ -122,6 +131,26 @@ std::optional<Answers> Conditions::solve(Condition a, Answers preferred) const {
     a = answer ? at.yes : at.no;
   }
   return preferred;
+}
+
+bool Evaluation::holds(Condition a) {
+  if (known_.size() < conditions_.nodes_.size()) {
+    known_.resize(conditions_.nodes_.size());
+    holding_.resize(known_.size());
+    known_.set(kNever).set(kAlways);
+    holding_.set(kAlways);
+  }
+  llvm::SmallVector<Condition> path;
+  while (!known_[a]) {
+    path.push_back(a);
+    const Conditions::Node &at = conditions_.nodes_[a];
+    a = answers_[at.question] ? at.yes : at.no;
+  }
+  for (const Condition each : path) {
+    known_.set(each);
+    holding_[each] = holding_.test(a);
+  }
+  return holding_[a];
 }
 
 } // namespace ddplint::torchscript

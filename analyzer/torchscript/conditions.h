@@ -53,6 +53,8 @@ using Answers = llvm::BitVector;
 
 class Conditions {
 public:
+  using Results = llvm::DenseMap<Condition, Condition>;
+
   /// The condition that a new question is answered with yes.
   Condition ask(Question question);
   /// The condition that question number `question` has that answer.
@@ -67,6 +69,8 @@ public:
   bool implies(Condition a, Condition b) { return without(a, b) == kNever; }
   /// Holds where some answers to the `forgotten` questions satisfy `a`.
   Condition exists(Condition a, const Answers &forgotten);
+  /// The same, where `known` keeps the results of earlier calls with these `forgotten`.
+  Condition exists(Condition a, const Answers &forgotten, Results &known);
 
   Sources sources(Condition a) const { return nodes_[a].sources; }
   /// The questions that matter to any of `all`.
@@ -78,6 +82,8 @@ public:
   std::optional<Answers> solve(Condition a, Answers preferred) const;
 
 private:
+  friend class Evaluation;
+
   /// The newest question is at the top, so that adding a test to a path takes one node.
   struct Node {
     Id question = kNone;
@@ -87,11 +93,26 @@ private:
   using Triple = std::tuple<Id, Id, Id>;
 
   Condition node(Id question, Condition yes, Condition no);
-  /// The nodes under `roots`, children first.
-  std::vector<Condition> below(llvm::ArrayRef<Condition> roots) const;
+  /// The nodes under `roots`, children first, short of those that are `known`.
+  std::vector<Condition> below(llvm::ArrayRef<Condition> roots,
+                               const Results &known = Results()) const;
 
   std::vector<Node> nodes_{2};
   llvm::DenseMap<Triple, Condition> unique_, chosen_;
+};
+
+/// `Conditions::holds` for many conditions under the same answers. It visits no node twice.
+class Evaluation {
+public:
+  Evaluation(const Conditions &conditions, const Answers &answers)
+      : conditions_(conditions), answers_(answers) {}
+
+  bool holds(Condition a);
+
+private:
+  const Conditions &conditions_;
+  const Answers &answers_;
+  llvm::BitVector known_, holding_;
 };
 
 } // namespace ddplint::torchscript

@@ -76,11 +76,8 @@ private:
   Id stack(Id place) { return locations_.stackOf(trace_, place); }
 
   /// Whether it holds for some answers to the questions that no gradient depends on.
-  bool canHold(Condition condition, const Answers &answers) {
-    const auto [entry, added] = loosened_.try_emplace(condition);
-    if (added)
-      entry->second = conditions_.exists(condition, irrelevant_);
-    return conditions_.holds(entry->second, answers);
+  bool canHold(Condition condition, Evaluation &answers) {
+    return answers.holds(conditions_.exists(condition, irrelevant_, loosened_));
   }
 
   /// For each gradient node, the parameters that it reaches.
@@ -101,7 +98,7 @@ private:
     return found;
   }
 
-  void addReads(Execution &execution, const Parameters &missing, const Answers &answers) {
+  void addReads(Execution &execution, const Parameters &missing, Evaluation &answers) {
     Parameters read(trace_.parameters.size()), ever(read);
     for (const Trace::Use &use : trace_.uses)
       if (use.property.empty()) {
@@ -122,7 +119,7 @@ private:
       }
   }
 
-  void addCuts(Execution &execution, const Parameters &missing, const Answers &answers) {
+  void addCuts(Execution &execution, const Parameters &missing, Evaluation &answers) {
     const auto holds = [&](Condition condition) { return canHold(condition, answers); };
     const std::vector<Parameters> behind = reach(holds);
     std::set<std::pair<Id, std::vector<Id>>> seen;
@@ -136,8 +133,8 @@ private:
     }
   }
 
-  Id executionOf(const Answers &answers) {
-    const auto holds = [&](Condition condition) { return conditions_.holds(condition, answers); };
+  Id executionOf(Evaluation &answers) {
+    const auto holds = [&](Condition condition) { return answers.holds(condition); };
     const std::vector<Parameters> behind = reach(holds);
     Execution execution;
     for (std::size_t parameter = 0; parameter < trace_.parameters.size(); ++parameter)
@@ -170,7 +167,7 @@ private:
     execution.events = {forward, run};
     const Parameters missing = present.flip();
     addReads(execution, missing, answers);
-    if (missing.any())
+    if (missing.any() && !trace_.losses.empty())
       addCuts(execution, missing, answers);
     graph_.executions.push_back(std::move(execution));
     return entry->second;
@@ -198,7 +195,7 @@ private:
     return choices;
   }
 
-  std::vector<Branch> branchesOf(const Answers &answers) {
+  std::vector<Branch> branchesOf(Evaluation &answers) {
     if (!forks_) {
       forks_.emplace();
       for (const Trace::Fork &fork : trace_.forks)
@@ -206,13 +203,14 @@ private:
           forks_->push_back(fork);
     }
     std::vector<Branch> branches;
+    llvm::DenseMap<Id, std::size_t> positions;
     for (const Trace::Fork &fork : *forks_) {
-      const Id site = stack(fork.place);
-      auto branch = llvm::find_if(branches, [&](const Branch &each) { return each.site == site; });
-      if (branch == branches.end())
-        branch = branches.insert(branch, {site});
+      const auto [entry, added] = positions.try_emplace(stack(fork.place), branches.size());
+      if (added)
+        branches.push_back({entry->first});
+      Branch &branch = branches[entry->second];
       if (canHold(fork.reached, answers))
-        ++(conditions_.holds(fork.test, answers) ? branch->taken : branch->not_taken);
+        ++(answers.holds(fork.test) ? branch.taken : branch.not_taken);
     }
     return branches;
   }
@@ -224,7 +222,8 @@ private:
     std::set<std::pair<Id, std::vector<std::string>>> seen;
     for (const bool doubtful : {false, true})
       for (const Answers &answers : doubtful ? configuration.doubts : configuration.runs) {
-        Step step{state, state, executionOf(answers), 0,
+        Evaluation evaluation(conditions_, answers);
+        Step step{state, state, executionOf(evaluation), 0,
                   choicesOf(answers, configuration.runs.front())};
         std::vector<std::string> shared;
         for (const Choice &choice : step.choices)
@@ -233,7 +232,7 @@ private:
         if (!seen.emplace(step.execution, shared).second)
           continue;
         behaviour.emplace(step.execution, doubtful);
-        step.branches = branchesOf(answers);
+        step.branches = branchesOf(evaluation);
         steps.push_back(std::move(step));
       }
     return steps;
@@ -261,7 +260,7 @@ private:
   Locations &locations_;
   Graph &graph_;
   Answers relevant_, irrelevant_;
-  llvm::DenseMap<Condition, Condition> loosened_;
+  Conditions::Results loosened_;
   std::map<Signature, Id> executions_;
   std::optional<std::vector<Trace::Fork>> forks_;
 };

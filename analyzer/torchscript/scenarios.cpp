@@ -1,7 +1,11 @@
 #include "torchscript/scenarios.h"
 
+#include "torchscript/sharing.h"
+
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/SetVector.h>
+
+#include <set>
 
 namespace ddplint::torchscript {
 namespace {
@@ -83,6 +87,25 @@ private:
     runs.push_back(*answers);
   }
 
+  /// For each question that can have its other outcome, the least change that gives it.
+  std::vector<Flips> flipEach(Condition scope, const Answers &questions, const Answers &baseline) {
+    std::vector<Flips> changes;
+    std::set<Flips> seen;
+    for (const unsigned question : questions.set_bits()) {
+      const Condition meaning = conditions_.questions[question].meaning;
+      const Condition goal = conditions_.holds(meaning, baseline)
+                                 ? conditions_.without(scope, meaning)
+                                 : conditions_.both(scope, meaning);
+      Flips flips;
+      if (std::optional<Answers> answers = conditions_.solve(goal, baseline))
+        for (const unsigned changed : (*answers ^= baseline).set_bits())
+          flips.push_back(changed);
+      if (!flips.empty() && seen.insert(flips).second)
+        changes.push_back(std::move(flips));
+    }
+    return changes;
+  }
+
   /// A baseline in which most parameters are present; each of `questions` flipped; all low; all
   /// high; and for each parameter a run with it and one without, if none so far is.
   std::vector<Answers> spread(Condition scope, const Answers &questions, const Answers &near) {
@@ -94,12 +117,9 @@ private:
     if (runs.empty() || questions.none())
       return runs;
     const Answers baseline = runs.front();
-    for (const unsigned question : questions.set_bits()) {
-      const Condition meaning = conditions_.questions[question].meaning;
-      const bool was = conditions_.holds(meaning, baseline);
-      add(runs, was ? conditions_.without(scope, meaning) : conditions_.both(scope, meaning),
-          baseline);
-    }
+    for (const Flips &flips : shareRuns(conditions_, presences_.getArrayRef(), scope, baseline,
+                                        flipEach(scope, questions, baseline)))
+      add(runs, scope, flipped(baseline, flips));
     add(runs, scope, Answers(baseline) |= questions);
     add(runs, scope, Answers(baseline).reset(questions));
     cover(runs, scope, baseline);

@@ -19,7 +19,7 @@ struct Scenarios {
 };
 
 /// `presences` are the conditions under which the parameters get gradient. The number of runs is
-/// linear in theirs and in that of the questions. Throws TooComplex.
+/// at most linear in theirs and in that of the questions. Throws TooComplex.
 Scenarios pickScenarios(Trace &trace, const std::vector<Condition> &presences);
 
 } // namespace ddplint::torchscript

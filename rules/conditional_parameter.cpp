@@ -39,7 +39,7 @@ std::optional<Diagnosis> conditionalParameter(Evidence &evidence, const Symptom 
     }
   }
 
-  const Condition condition = findCondition(graph, absent, present, use);
+  const Condition condition = evidence.conditions.find(absent, present, use);
   Diagnosis diagnosis{
       .message = within_step
                      ? "{} [is|are] missing from a backward that DDP reduces"

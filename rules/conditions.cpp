@@ -3,8 +3,6 @@
 #include <llvm/ADT/STLExtras.h>
 
 #include <cmath>
-#include <map>
-#include <set>
 
 namespace ddplint {
 namespace {
@@ -27,88 +25,102 @@ int linesAbove(const Graph &graph, const Frame *site, Id stack, int last_line = 
   return nearest;
 }
 
-struct Tally {
-  int last_line = 0;
-  std::array<std::size_t, 2> steps{};
-  std::array<std::set<int>, 2> taken, not_taken;
-
-  bool differs() const { return taken[0] != taken[1] || not_taken[0] != not_taken[1]; }
-  /// One side always goes this way, and the other never.
-  static bool opposed(const std::array<std::set<int>, 2> &counts) {
-    const std::set<int> never{0};
-    return !counts[0].empty() && !counts[1].empty() && disjoint(counts) &&
-           (counts[0] == never || counts[1] == never);
-  }
-  static bool disjoint(const std::array<std::set<int>, 2> &counts) {
-    return llvm::none_of(counts[0], [&](int count) { return counts[1].contains(count); });
-  }
+/// How two groups of steps compare in how often a test went one way.
+struct Contrast {
+  std::array<bool, 2> reached{};
+  bool differs = false;
+  bool separates = true; ///< No count occurs in both.
+  bool opposes = false;  ///< One side always goes this way, and the other never.
 };
 
-Id findBranch(const Graph &graph, std::array<llvm::ArrayRef<Id>, 2> groups, Id near) {
-  std::map<Id, Tally> tallies;
-  std::set<std::pair<Id, int>> varying_lines;
-  for (std::size_t side = 0; side < groups.size(); ++side)
-    for (const Id step : groups[side]) {
-      for (const Branch &branch : graph.steps[step].branches) {
-        Tally &tally = tallies[branch.site];
-        tally.last_line = branch.last_line;
-        ++tally.steps[side];
-        tally.taken[side].insert(branch.taken);
-        tally.not_taken[side].insert(branch.not_taken);
-      }
-      for (const Choice &choice : graph.steps[step].choices)
-        if (const Frame *site = siteOf(graph, choice.site))
-          varying_lines.emplace(site->file, site->line);
+Contrast contrastOf(const std::map<int, StepSet> &counts, const StepGroups &groups) {
+  Contrast contrast;
+  std::array<bool, 2> ever{};
+  for (const auto &[count, steps] : counts) {
+    const std::array seen = groups.meet(steps);
+    contrast.differs |= seen[0] != seen[1];
+    contrast.separates &= !(seen[0] && seen[1]);
+    for (std::size_t side = 0; side < seen.size(); ++side) {
+      contrast.reached[side] |= seen[side];
+      ever[side] |= seen[side] && count != 0;
     }
+  }
+  contrast.opposes =
+      contrast.reached[0] && contrast.reached[1] && contrast.separates && !(ever[0] && ever[1]);
+  return contrast;
+}
 
+/// How well a test explains the groups; 0 if not at all.
+int scoreOf(const Graph &graph, const Variation::Test &test, const StepGroups &groups,
+            bool controls) {
+  const Contrast taken = contrastOf(test.taken, groups);
+  const Contrast not_taken = contrastOf(test.not_taken, groups);
+  const bool differs = taken.differs || not_taken.differs;
+  // Where the steps do not differ at all, the branch went both ways within one step.
+  if (!(taken.reached[0] || taken.reached[1]) || (!differs && !controls))
+    return 0;
+  // A test that only one side reaches is a consequence, not the cause.
+  const bool reached_by_both = taken.reached[0] && taken.reached[1];
+  const bool separates = taken.separates || not_taken.separates;
+  const bool opposes = taken.opposes || not_taken.opposes;
+  const bool varies = groups.meetsAny(test.line_varies);
+  // A library that fills a cache makes the first step differ, whichever group that is in.
+  if (graph.files[test.site->file].library && !controls && !varies &&
+      !(reached_by_both && separates))
+    return 0;
+  return 1 + (reached_by_both ? 8 : 0) + (differs ? 4 : 0) + (controls ? 3 : 0) +
+         (separates ? 4 : 0) + (controls && opposes ? 4 : 0) + (varies ? 4 : 0);
+}
+
+Id findBranch(const Graph &graph, const Variation &variation, const StepGroups &groups, Id near) {
   Id best = kNone;
   std::pair<int, int> best_rank{0, 0};
-  for (const auto &[stack, tally] : tallies) {
-    const Frame *site = siteOf(graph, stack);
-    if (site == nullptr)
-      continue;
-    const int distance = linesAbove(graph, site, near, tally.last_line);
-    const bool controls = distance != kFar;
-    // Where the steps do not differ at all, the branch went both ways within one step.
-    if (!tally.differs() && !controls)
-      continue;
-    // A test that only one side reaches is a consequence, not the cause.
-    const bool reached_by_both = tally.steps[0] > 0 && tally.steps[1] > 0;
-    const bool separates = Tally::disjoint(tally.taken) || Tally::disjoint(tally.not_taken);
-    const bool opposes = Tally::opposed(tally.taken) || Tally::opposed(tally.not_taken);
-    const int score = 1 + (reached_by_both ? 8 : 0) + (tally.differs() ? 4 : 0) +
-                      (controls ? 3 : 0) + (separates ? 4 : 0) + (controls && opposes ? 4 : 0) +
-                      (varying_lines.contains({site->file, site->line}) ? 4 : 0);
-    if (const std::pair rank{score, -distance}; rank > best_rank) {
+  for (const Variation::Test &test : variation.tests) {
+    const int distance = linesAbove(graph, test.site, near, test.last_line);
+    if (const std::pair rank{scoreOf(graph, test, groups, distance != kFar), -distance};
+        rank > best_rank) {
       best_rank = rank;
-      best = stack;
+      best = test.stack;
     }
   }
   return best;
 }
 
+/// Whether a source has an outcome that only the first group sees, and one that only the second.
+std::array<bool, 2> ownOutcomes(const Variation::Source &source, const StepGroups &groups) {
+  std::array<bool, 2> own{};
+  for (const StepSet &steps : llvm::make_second_range(source.outcomes))
+    if (const std::array seen = groups.meet(steps); seen[0] != seen[1])
+      own[seen[0] ? 0 : 1] = true;
+  return own;
+}
+
+const Choice *firstChoice(const Variation::Source &source, const StepGroups &groups) {
+  for (const std::size_t side : {0, 1})
+    for (const auto &[step, choice] : source.choices)
+      if (groups.has(side, step))
+        return choice;
+  return nullptr;
+}
+
 /// The varying value nearest above the branch; failing that, one that the groups disagree on.
-const Choice *findCause(const Graph &graph, std::array<llvm::ArrayRef<Id>, 2> groups, Id target) {
-  std::map<Id, std::array<std::set<std::string>, 2>> outcomes;
-  std::map<Id, const Choice *> choices;
-  for (std::size_t side = 0; side < groups.size(); ++side)
-    for (const Id step : groups[side])
-      for (const Choice &choice : graph.steps[step].choices)
-        if (siteOf(graph, choice.site) != nullptr) {
-          outcomes[choice.site][side].insert(choice.outcome);
-          choices.try_emplace(choice.site, &choice);
-        }
-  const Choice *best = nullptr;
+const Choice *findCause(const Graph &graph, const Variation &variation, const StepGroups &groups,
+                        Id target) {
+  const Variation::Source *best = nullptr;
   std::pair<int, bool> best_rank{kFar + 1, true};
-  for (const auto &[stack, choice] : choices) {
-    const std::pair rank{linesAbove(graph, siteOf(graph, stack), target),
-                         outcomes[stack][0] == outcomes[stack][1]};
-    if (rank < best_rank) {
+  for (const Variation::Source &source : variation.sources) {
+    const int distance = linesAbove(graph, source.site, target);
+    const auto occurs = [&](const auto &outcome) { return groups.meetsAny(outcome.second); };
+    if (source.site == nullptr || distance > best_rank.first ||
+        llvm::none_of(source.outcomes, occurs))
+      continue;
+    if (const std::pair rank{distance, ownOutcomes(source, groups) == std::array{false, false}};
+        rank < best_rank) {
       best_rank = rank;
-      best = choice;
+      best = &source;
     }
   }
-  return best;
+  return best != nullptr ? firstChoice(*best, groups) : nullptr;
 }
 
 /// The test that reads a draw in its function, which may be a generator and so on no use's stack.
@@ -126,53 +138,72 @@ Id branchBelow(const Graph &graph, llvm::ArrayRef<Id> steps, Id draw) {
   return std::get<2>(best);
 }
 
-/// Finds a draw some of whose outcomes always lead into the first group, and others never.
-void findOdds(const Graph &graph, std::array<llvm::ArrayRef<Id>, 2> groups, Condition &condition) {
+struct Odds {
+  const Choice *draw = nullptr;
+  double probability = 0; ///< Of the outcomes that lead into the first group.
+};
+
+/// Set if some of a draw's outcomes always lead into the first group, and the others never.
+std::optional<Odds> oddsOf(const Variation::Source &source, const StepGroups &groups) {
   struct Outcome {
     const Choice *choice = nullptr;
     std::array<bool, 2> seen{};
   };
-  std::map<Id, std::map<std::string, Outcome>> sites;
-  for (std::size_t side = 0; side < groups.size(); ++side)
-    for (const Id step : groups[side])
-      for (const Choice &choice : graph.steps[step].choices)
-        if (choice.probability >= 0) {
-          Outcome &outcome = sites[choice.site][choice.outcome];
-          outcome.choice = &choice;
-          outcome.seen[side] = true;
-        }
-  const auto feedsBranch = [&](Id site) {
-    return linesAbove(graph, siteOf(graph, site), condition.branch) != kFar;
-  };
-  for (const auto &[site, outcomes] : sites) {
-    // Steps that steer every draw at once make a distant one look just as guilty.
-    if (condition.cause != nullptr && condition.cause->source == Choice::Source::chance &&
-        feedsBranch(condition.cause->site) && !feedsBranch(site))
-      continue;
-    std::array<double, 2> odds{};
-    for (const auto &entry : outcomes) {
-      const Outcome &outcome = entry.second;
-      // A range is split when a steered draw meets a further threshold.
-      const auto splits = [&](const auto &other) {
-        const Choice &part = *other.second.choice;
-        return part.probability < outcome.choice->probability &&
-               part.low_quantile < part.high_quantile &&
-               part.low_quantile >= outcome.choice->low_quantile &&
-               part.high_quantile <= outcome.choice->high_quantile;
-      };
-      if (outcome.seen[0] != outcome.seen[1] && llvm::none_of(outcomes, splits))
-        odds[outcome.seen[0] ? 0 : 1] += outcome.choice->probability;
-    }
-    constexpr double kSlack = 1e-3;
-    if (odds[0] > 0 && odds[1] > 0 && std::abs(odds[0] + odds[1] - 1) < kSlack) {
-      condition.cause = outcomes.begin()->second.choice;
-      condition.probability = odds[0];
-      if (const Id below = branchBelow(graph, groups[0], site);
-          below != kNone && !feedsBranch(site))
-        condition.branch = below;
-      return;
-    }
+  if (ownOutcomes(source, groups) != std::array{true, true})
+    return std::nullopt;
+  std::map<std::string_view, Outcome> outcomes;
+  for (const std::size_t side : {0, 1})
+    for (const auto &[step, choice] : source.choices)
+      if (choice->probability >= 0 && groups.has(side, step)) {
+        Outcome &outcome = outcomes[choice->outcome];
+        outcome.choice = choice;
+        outcome.seen[side] = true;
+      }
+  std::array<double, 2> odds{};
+  for (const Outcome &outcome : llvm::make_second_range(outcomes)) {
+    // A range is split when a steered draw meets a further threshold.
+    const auto splits = [&](const auto &other) {
+      const Choice &part = *other.second.choice;
+      return part.probability < outcome.choice->probability &&
+             part.low_quantile < part.high_quantile &&
+             part.low_quantile >= outcome.choice->low_quantile &&
+             part.high_quantile <= outcome.choice->high_quantile;
+    };
+    if (outcome.seen[0] != outcome.seen[1] && llvm::none_of(outcomes, splits))
+      odds[outcome.seen[0] ? 0 : 1] += outcome.choice->probability;
   }
+  constexpr double kSlack = 1e-3;
+  if (odds[0] > 0 && odds[1] > 0 && std::abs(odds[0] + odds[1] - 1) < kSlack)
+    return Odds{outcomes.begin()->second.choice, odds[0]};
+  return std::nullopt;
+}
+
+void findOdds(const Graph &graph, const Variation &variation, const StepGroups &groups,
+              llvm::ArrayRef<Id> these, Condition &condition) {
+  const auto distanceOf = [&](Id site) {
+    return linesAbove(graph, siteOf(graph, site), condition.branch);
+  };
+  // Another draw can look just as guilty: by chance, or in steps that steer every draw at once.
+  const Choice *test = condition.cause;
+  const int test_distance =
+      test != nullptr && test->source == Choice::Source::chance ? distanceOf(test->site) : kFar;
+  const bool names_draws = test_distance == 0 && !test->draws.empty();
+  const auto isSuspect = [&](const Variation::Source &source) {
+    const auto isIts = [&](Id draw) { return siteOf(graph, draw) == source.site; };
+    return names_draws ? llvm::any_of(test->draws, isIts)
+                       : test_distance == kFar || distanceOf(source.stack) != kFar;
+  };
+  int nearest = kFar + 1;
+  for (const Variation::Source &source : variation.sources)
+    if (const int distance = distanceOf(source.stack); distance < nearest && isSuspect(source))
+      if (const std::optional<Odds> odds = oddsOf(source, groups)) {
+        nearest = distance;
+        condition.cause = odds->draw;
+        condition.probability = odds->probability;
+      }
+  if (nearest == kFar && !names_draws)
+    if (const Id below = branchBelow(graph, these, condition.cause->site); below != kNone)
+      condition.branch = below;
 }
 
 std::string describeOdds(double probability) {
@@ -187,12 +218,18 @@ std::string describeOdds(double probability) {
 
 } // namespace
 
-Condition findCondition(const Graph &graph, llvm::ArrayRef<Id> these, llvm::ArrayRef<Id> others,
-                        Id near) {
-  Condition condition{.branch = findBranch(graph, {these, others}, near)};
+const Condition &ConditionFinder::find(const std::vector<Id> &these, const std::vector<Id> &others,
+                                       Id near) {
+  const auto [entry, added] = found_.try_emplace({near, these, others});
+  Condition &condition = entry->second;
+  if (!added)
+    return condition;
+  const Variation &variation = variation_ ? *variation_ : variation_.emplace(graph_);
+  const StepGroups groups(graph_, these, others);
+  condition.branch = findBranch(graph_, variation, groups, near);
   condition.cause =
-      findCause(graph, {these, others}, condition.branch != kNone ? condition.branch : near);
-  findOdds(graph, {these, others}, condition);
+      findCause(graph_, variation, groups, condition.branch != kNone ? condition.branch : near);
+  findOdds(graph_, variation, groups, these, condition);
   if (condition.branch == kNone && condition.cause != nullptr)
     condition.branch = condition.cause->site;
   return condition;

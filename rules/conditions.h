@@ -2,6 +2,7 @@
 #pragma once
 
 #include "rules/rule.h"
+#include "rules/variation.h"
 
 namespace ddplint {
 
@@ -11,9 +12,18 @@ struct Condition {
   double probability = -1;       ///< Of the outcomes that lead into the first group; -1 if unknown.
 };
 
-/// `near` is a stack that the branch is likely to control, such as the use that it skips.
-Condition findCondition(const Graph &graph, llvm::ArrayRef<Id> these, llvm::ArrayRef<Id> others,
-                        Id near);
+class ConditionFinder {
+public:
+  explicit ConditionFinder(const Graph &graph) : graph_(graph) {}
+
+  /// `near` is a stack that the branch is likely to control, such as the use that it skips.
+  const Condition &find(const std::vector<Id> &these, const std::vector<Id> &others, Id near);
+
+private:
+  const Graph &graph_;
+  std::optional<Variation> variation_; ///< Most jobs never ask.
+  std::map<std::tuple<Id, std::vector<Id>, std::vector<Id>>, Condition> found_;
+};
 
 /// Such as "depends on a random draw: about 1 step in 4".
 std::string describe(const Condition &condition);

@@ -75,7 +75,7 @@ std::optional<Diagnosis> divergentCollective(Evidence &evidence, const Symptom &
 
   const auto &steps = failure.witness.back();
   const Condition condition =
-      findCondition(evidence.graph, {steps[failure.rank]}, {steps[1 - failure.rank]}, mine->stack);
+      evidence.conditions.find({steps[failure.rank]}, {steps[1 - failure.rank]}, mine->stack);
   diagnosis.place = {mine->stack, "only some ranks get here"};
   if (condition.branch != kNone)
     diagnosis.place = {condition.branch, describe(condition)};

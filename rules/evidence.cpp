@@ -31,7 +31,8 @@ void forgetRunSegments(const Run &run, std::map<Id, const Segment *> &segments) 
 } // namespace
 
 Evidence::Evidence(const Analysis &analysis)
-    : analysis(analysis), graph(analysis.graph), changes_(graph.parameters.size()) {
+    : analysis(analysis), graph(analysis.graph), conditions(graph),
+      changes_(graph.parameters.size()) {
   for (const Attribute &attribute : graph.attributes)
     attributes_[attribute.name] = &attribute;
   llvm::BitVector registered(graph.parameters.size());

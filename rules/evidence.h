@@ -1,7 +1,7 @@
 // The questions that rules ask about a job, answered once for all of them.
 #pragma once
 
-#include "rules/rule.h"
+#include "rules/conditions.h"
 
 #include <llvm/ADT/StringMap.h>
 
@@ -44,6 +44,7 @@ public:
 
   const Analysis &analysis;
   const Graph &graph;
+  ConditionFinder conditions;
 
   const Absence &absence(const Symptom &symptom);
 

@@ -39,7 +39,7 @@ Diagnosis countVaries(Evidence &evidence, const Symptom &symptom) {
   const Read *read = evidence.read(evidence.execution(symptom), symptom.parameter());
   const Id use = read != nullptr ? read->stack : kNone;
   const Condition condition =
-      findCondition(evidence.graph, {failure.step()}, {failure.witness.front()[failure.rank]}, use);
+      evidence.conditions.find({failure.step()}, {failure.witness.front()[failure.rank]}, use);
   return {.message =
               "{} [takes|take] part in more or fewer backward runs than static_graph recorded",
           .place = {condition.branch != kNone ? condition.branch : evidence.backwardStack(symptom),

@@ -99,6 +99,7 @@ void fields(Is<Choice> auto &x, auto &&f) {
   f({"by_rank"}, x.by_rank); f({"by_step"}, x.by_step); f({"evidence"}, x.evidence);
   f({"probability"}, x.probability); f({"low_quantile"}, x.low_quantile);
   f({"high_quantile"}, x.high_quantile); f({"first_only"}, x.first_only);
+  f(stackField("draws"), x.draws);
 }
 void fields(Is<Branch> auto &x, auto &&f) {
   f(stackField("site"), x.site); f({"taken"}, x.taken); f({"not_taken"}, x.not_taken);

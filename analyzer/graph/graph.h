@@ -215,6 +215,7 @@ struct Choice {
   double low_quantile = 0;
   double high_quantile = 1;
   bool first_only = false; ///< Only the draw's first element is confined.
+  std::vector<Id> draws;   ///< For a test, the stacks of the draws that it is known to read.
 };
 
 /// How often an `if` or a loop test went each way in a step.

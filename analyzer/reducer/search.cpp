@@ -6,6 +6,7 @@
 #include "reducer/exchanges.h"
 #include "reducer/rank.h"
 
+#include <llvm/ADT/DenseSet.h>
 #include <llvm/ADT/STLExtras.h>
 
 #include <deque>
@@ -178,7 +179,8 @@ private:
     // A rank that raises also stalls its peer, but the error is what the user sees.
     for (int rank = 0; rank < kRanks; ++rank)
       if (const auto &error = results[rank]->error)
-        record(*error, rank, next);
+        // A step's error is the same whichever partner it has.
+        recorded_errors_.insert(&*error).second ? record(*error, rank, next) : markFailed(next);
     if (results[0]->error || results[1]->error)
       return false;
     if (auto stall =
@@ -211,21 +213,24 @@ private:
       visits_.push_back(visit);
   }
 
-  void record(const Failure &failure, int rank, const Visit &at) {
+  void markFailed(const Visit &at) {
     const Visit *start = &at;
     while (start->parent != kNone)
       start = &visits_[start->parent];
     failed_starts_.insert(start);
+  }
 
+  void record(const Failure &failure, int rank, const Visit &at) {
+    markFailed(at);
+    const auto kind = static_cast<Id>(failure.kind);
     bool is_new = false;
     for (const Culprit &culprit : failure.culprits)
-      is_new |=
-          known_.emplace(failure.kind, culprit.parameter, static_cast<Id>(culprit.why)).second;
+      is_new |= known_.insert({kind, culprit.parameter, static_cast<Id>(culprit.why)}).second;
     if (failure.culprits.empty()) {
       const auto place = [](const auto &waiting) { return waiting ? waiting->stack : kNone; };
       const std::pair<Id, Id> places =
           std::minmax({place(failure.waiting[0]), place(failure.waiting[1])});
-      is_new = known_.emplace(failure.kind, places.first, places.second).second;
+      is_new = known_.insert({kind, places.first, places.second}).second;
     }
     if (!is_new)
       return;
@@ -246,7 +251,8 @@ private:
   std::deque<Visit> visits_;
   std::set<Position> seen_;
   std::set<const Visit *> failed_starts_;
-  std::set<std::tuple<Failure::Kind, Id, Id>> known_;
+  llvm::DenseSet<const Failure *> recorded_errors_;
+  llvm::DenseSet<std::tuple<Id, Id, Id>> known_;
   SearchResult result_;
 };
 

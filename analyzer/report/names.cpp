@@ -32,16 +32,20 @@ std::vector<std::string> starModules(const std::vector<ReportedParameter> &chose
   llvm::StringSet<> names;
   for (const ReportedParameter &parameter : chosen)
     names.insert(parameter.name);
-  llvm::StringMap<std::pair<int, int>> inside; // Chosen, and not chosen.
-  const auto count = [&](const std::string &name, bool is_chosen) {
-    for (std::size_t dot = name.find('.'); dot != std::string::npos; dot = name.find('.', dot + 1))
-      ++(is_chosen ? inside[name.substr(0, dot)].first : inside[name.substr(0, dot)].second);
-  };
+  llvm::StringMap<int> inside;
   for (const ReportedParameter &parameter : chosen)
-    count(parameter.name, true);
-  for (const ReportedParameter &parameter : all)
-    if (!names.contains(parameter.name))
-      count(parameter.name, false);
+    for (std::size_t dot = parameter.name.find('.'); dot != std::string::npos;
+         dot = parameter.name.find('.', dot + 1))
+      ++inside[parameter.name.substr(0, dot)];
+  llvm::StringMap<bool> whole;
+  const auto isWhole = [&](const std::string &prefix) {
+    const auto [entry, added] = whole.try_emplace(prefix);
+    if (added)
+      entry->second = llvm::all_of(all, [&](const ReportedParameter &parameter) {
+        return !parameter.name.starts_with(prefix) || names.contains(parameter.name);
+      });
+    return entry->second;
+  };
 
   std::vector<std::string> patterns;
   llvm::StringSet<> seen;
@@ -49,12 +53,13 @@ std::vector<std::string> starModules(const std::vector<ReportedParameter> &chose
     std::string pattern = parameter.name;
     for (std::size_t dot = pattern.find('.'); dot != std::string::npos;
          dot = pattern.find('.', dot + 1)) {
-      const auto [in, out] = inside[pattern.substr(0, dot)];
+      const int count = inside.lookup(pattern.substr(0, dot));
       // `all` lacks what is frozen. So a list's members are named by their numbers, and a module
       // gives way to a child that holds all of its chosen parameters.
       const bool has_sole_child =
-          inside.lookup(pattern.substr(0, pattern.find('.', dot + 1))).first == in;
-      if (in > 1 && out == 0 && !llvm::isDigit(pattern[dot + 1]) && !has_sole_child) {
+          inside.lookup(pattern.substr(0, pattern.find('.', dot + 1))) == count;
+      if (count > 1 && !llvm::isDigit(pattern[dot + 1]) && !has_sole_child &&
+          isWhole(pattern.substr(0, dot + 1))) {
         pattern = pattern.substr(0, dot) + ".*";
         break;
       }

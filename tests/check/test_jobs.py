@@ -30,6 +30,11 @@ def test_agrees_with_real_ddp(job, reports, ddp):
         assert disagreements(ddp.observe(job, **thorough), reports[job.stem]) == []
 
 
+def test_a_block_that_runs_in_vain_is_one_finding(reports):
+    errors = [each for each in reports["last_block_dropped"]["findings"] if each["severity"] == "error"]
+    assert [len(each["parameters"]) for each in errors] == [6]
+
+
 def test_gather_with_gradient_is_clean(reports):
     assert results(reports[BEYOND_THE_ORACLE]) == ["ok", "ok", "ok"]
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from check.running import check, results, write_jobs
+from check.running import check, results, source_line, write_jobs
 
 TEMPLATE = """
 import itertools, random
@@ -106,3 +106,31 @@ def test_forced_branch_is_only_a_warning(reports):
     finding = reports["huge_input"]["findings"][0]
     assert (finding["severity"], finding["rule"]) == ("warning", "conditional-parameter")
     assert finding["message"].startswith("if one rank ever")
+
+
+def test_a_library_that_fills_a_cache_is_not_blamed(tmp_path):
+    library = tmp_path / "site-packages"
+    library.mkdir()
+    (library / "memo.py").write_text(
+        "known = set()\ndef note(x):\n    if x not in known:\n        known.add(x)\n"
+    )
+    source = f"""
+        import sys, torch
+        sys.path.append({str(library)!r})
+        import memo
+
+        class Model(torch.nn.ModuleList):
+            steps = 0
+
+            def forward(self, x):
+                memo.note(len(x))
+                self.steps += 1
+                return self[self.steps % 2](x)
+
+        def job():
+            return Model(torch.nn.Linear(2, 2) for _ in range(2)), torch.ones(2)
+    """
+    report = check(write_jobs(tmp_path, {"job": source}))["job"]
+    assert {source_line(each["location"]) for each in report["findings"]} == {
+        "return self[self.steps % 2](x)"
+    }

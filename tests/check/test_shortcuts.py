@@ -1,4 +1,4 @@
-"""Capture leaves out repeated backwards and takes steps back in place. Neither may hide a failure."""
+"""Capture leaves out kernels and repeated backwards, and takes steps back. None may hide a failure."""
 
 import pytest
 
@@ -53,6 +53,12 @@ LARGE = {
     "late_function": "if self.steps == 3: x = Gate.apply(x)",
     "late_cut": "if self.steps == 3: return x",
 }
+HOLLOW = {
+    "error_after_a_read": "x.view(int(x.sum()) * 0)",
+    "write_that_fits": "x += torch.ones(1, 512)",
+    "write_of_another_size": "x += torch.ones(3)",
+    "write_of_more_axes": "x.copy_(torch.ones(1, 1, 512))",
+}
 SMALL = {
     # Trials that were not taken back would move the counter on, or fill the cache.
     "draw_in_one_step": "if self.steps == 1 and random.random() < 0.001: return x",
@@ -71,8 +77,27 @@ def reports(tmp_path_factory):
     return check(write_jobs(tmp_path_factory.mktemp("shortcuts"), sources))
 
 
+@pytest.fixture(scope="module")
+def hollow_reports(tmp_path_factory):
+    sources = {name: TEMPLATE.format(line=line, width=512, depth=1) for name, line in HOLLOW.items()}
+    return check(write_jobs(tmp_path_factory.mktemp("hollow"), sources), "--weights", "hollow")
+
+
 def test_a_backward_that_is_left_out_still_leaves_gradients(reports):
     assert results(reports["plain"]) == ["ok", "ok", "ok"]
+
+
+def test_an_error_says_if_a_value_was_made_up_before_it(hollow_reports):
+    headline, doubt, *_ = hollow_reports["error_after_a_read"]["error"].splitlines()
+    assert "is invalid for input" in headline
+    assert "error_after_a_read.py:32 read a value that ddplint had made up" in doubt
+    assert "made up" not in hollow_reports["write_of_another_size"]["error"]
+
+
+def test_a_write_that_is_left_out_must_still_fit(hollow_reports):
+    assert results(hollow_reports["write_that_fits"]) == ["ok", "ok", "ok"]
+    assert "shape [3] to shape [256, 512]" in hollow_reports["write_of_another_size"]["error"]
+    assert "shape [1, 1, 512] to shape [256, 512]" in hollow_reports["write_of_more_axes"]["error"]
 
 
 @pytest.mark.parametrize(

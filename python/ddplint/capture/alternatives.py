@@ -4,23 +4,21 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections import defaultdict, deque
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
 from ddplint.capture import trials
 from ddplint.capture.graph_writer import GraphWriter
-from ddplint.capture.protocol import ParameterKey, Record, Steer
+from ddplint.capture.protocol import ParameterKey, Record
 from ddplint.capture.ranks import Ranks
 from ddplint.capture.sites import Frame
+from ddplint.capture.steering import MAX_STEERED_TRIALS, Steering
 from ddplint.capture.trials import Source, Trial
 
 OPTIONAL_OPERATIONS = 100_000
 """What resampling, pairs and forced branches may cost at one step."""
 MAX_FORKED_STEPS = 12
-MAX_STEERED_TRIALS = 400
-MAX_STEERS_FOUND_LATER = 12
-"""For one site. Thresholds that move with the data would otherwise never stop being new."""
 DRY_SAMPLES, MAX_SAMPLES, SAMPLES_FOR_SIBLINGS = 8, 40, 160
 STEPS_AFTER_CHANGE = 2
 """How far to follow an alternative that leaves another state than the spine does."""
@@ -75,11 +73,11 @@ class Alternatives:
             )
             return
         self.mark_as_varied(step.records)
-        draws = trials.sources(step.records)
-        self._steer(step, draws)
+        self._steer(step)
         budget = self.budget(step.records[0])
         self._resample(step, budget)
-        for trial in itertools.islice(itertools.chain(self._forcings(step), trials.pairs(draws)), budget):
+        pairs = trials.pairs(trials.sources(step.records))
+        for trial in itertools.islice(itertools.chain(self._forcings(step), pairs), budget):
             self.attempt(step, trial)
 
     def _resample(self, step: SpineStep, budget: int) -> None:
@@ -94,28 +92,12 @@ class Alternatives:
                     break
                 self._spare_samples -= 1
 
-    def _steer(self, step: SpineStep, draws: dict[Source, Any]) -> None:
-        """Each source in turn, and then the sources that only a steered run reaches."""
-        pending = deque(trials.extremes(draws))
-        seen: dict[Frame, set[Steer]] = defaultdict(set)
-
-        def extend(base: Trial, records: list[Record]) -> None:
-            for source, draw in trials.sources(records).items():
-                others = tuple(item for item in base.steers if item[0].site != source.site)
-                for steer in trials.steers(draw):
-                    known = seen[source.site]
-                    is_first_sight = not base.steers or source not in draws
-                    if steer not in known and (is_first_sight or len(known) < MAX_STEERS_FOUND_LATER):
-                        known.add(steer)
-                        pending.append(Trial((*others, (source, steer))))
-
-        extend(Trial(), step.records)
-        for _ in range(MAX_STEERED_TRIALS):
-            if not pending:
-                return
-            trial = pending.popleft()
-            extend(trial, self.attempt(step, trial))
-        self.writer.give_up(f"the job's random branches need more than {MAX_STEERED_TRIALS} trials")
+    def _steer(self, step: SpineStep) -> None:
+        steering = Steering(step.records)
+        for trial in steering:
+            steering.note(trial, self.attempt(step, trial))
+        if steering.is_cut_short:
+            self.writer.give_up(f"the job's random branches need more than {MAX_STEERED_TRIALS} trials")
 
     def _forcings(self, step: SpineStep) -> list[Trial]:
         """The other side of each test on data that has only ever gone one way."""

@@ -90,16 +90,17 @@ class LineTracer:
 
     def _follow(self, frame: FrameType) -> Any:
         arcs, previous = self.arcs[frame.f_code.co_filename], frame.f_lineno
+        count = arcs.get
 
         def follow(frame: FrameType, event: str, argument: Any) -> Any:
             nonlocal previous
             if event == "line":
-                arcs[previous, frame.f_lineno] += 1
-                previous = frame.f_lineno
+                arc = previous, (previous := frame.f_lineno)
+                arcs[arc] = count(arc, 0) + 1
             elif event == "return":
                 arcs[previous, 0] += 1
                 self.last_return = describe(frame)
-            return follow
+            return frame.f_trace  # Naming itself would make a cycle for each call.
 
         return follow
 
@@ -139,6 +140,16 @@ def conditionals_in(file: str) -> dict[int, tuple[Conditional, str, int]]:
         children = (child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr))
         pending += ((child, function, last_line) for child in children)
     return found
+
+
+def files_with_forks(steps: list[Arcs]) -> set[str]:
+    """Those in which a line was left in two ways. Parsing the others would be slow, and show no cause."""
+    targets: dict[tuple[str, int], set[int]] = defaultdict(set)
+    for arcs in steps:
+        for file, counts in arcs.items():
+            for source, target in counts:
+                targets[file, source].add(target)
+    return {file for (file, _), found in targets.items() if len(found) > 1}
 
 
 def count_branches(arcs: Arcs, files: set[str]) -> dict[Frame, Ways]:

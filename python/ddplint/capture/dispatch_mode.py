@@ -14,6 +14,7 @@ from ddplint.capture.operators import Operator
 from ddplint.capture.sites import here
 from ddplint.capture.torch_draws import TorchDraws
 from ddplint.capture.torch_private import DispatchMode, no_function_mode
+from ddplint.capture.untraced import untraced
 from ddplint.capture.variation import Variation
 
 _COMPARISONS = {"lt", "le", "gt", "ge", "eq", "ne"}
@@ -52,6 +53,8 @@ class ValueMode(DispatchMode):
                 return func(*args, **kwargs)
             if "c10d" in op.namespace:
                 return self.collectives.run(func, op, args, kwargs)
+            if op.namespace == "aten" and not types:  # Others may run the job's own Python.
+                return untraced(self._compute, func, op, args, kwargs)
             return self._compute(func, op, args, kwargs)
 
     def _compute(self, func: Any, op: Operator, args: Any, kwargs: Any) -> Any:

@@ -15,6 +15,7 @@ from ddplint.capture import torch_private
 from ddplint.capture.autograd_runs import AutogradRuns
 from ddplint.capture.sites import Stack, here
 from ddplint.capture.torch_private import unobserved
+from ddplint.capture.untraced import untraced
 from ddplint.capture.variation import Variation
 from ddplint.capture.watched import Watch, watched
 
@@ -64,7 +65,7 @@ class CallMode(TorchFunctionMode):
             args = tuple(map(on_cpu, args))
         result = func(*args, **kwargs)
         if self.recorder.active and name not in _NOT_USES:
-            self._note_use(name, args, kwargs, result)
+            untraced(self._note_use, name, args, kwargs, result)
             if name in _READS_VALUES:
                 return self._read_values(name, args[0], result)
         return result

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from ddplint.capture.branches import count_branches
+from ddplint.capture.branches import count_branches, files_with_forks
 from ddplint.capture.guards import GuardFinder
 from ddplint.capture.protocol import RANKS, Arcs, Fields, Owner, ParameterKey, Plan, Record
 from ddplint.capture.sites import Frame, Stack, is_library
@@ -36,7 +36,8 @@ class GraphWriter:
         self._wrappers: dict[int, Fields] = {}
         self._executions: dict[str, int] = {}
         self._steps: list[tuple[Fields, Arcs]] = []
-        self._read_everywhere: set[ParameterKey] | None = None
+        self._used_everywhere: set[ParameterKey] | None = None
+        """Read, and in the graph, in every step."""
         self._limits: list[Fields] = []
         self._caveats: list[Fields] = []
 
@@ -88,8 +89,9 @@ class GraphWriter:
         for caveat in record.caveats:
             self.remark(caveat)
         if not _is_closing(record):
-            read = {read["parameter"] for read in record.execution["reads"]}
-            self._read_everywhere = read if self._read_everywhere is None else self._read_everywhere & read
+            used = {read["parameter"] for read in record.execution["reads"]}
+            used &= {node for node in record.execution["nodes"] if isinstance(node, ParameterKey)}
+            self._used_everywhere = used if self._used_everywhere is None else self._used_everywhere & used
         if record.in_eval_mode is not None:
             module = f"`{record.in_eval_mode}`" if record.in_eval_mode else "the model"
             self.remark(
@@ -110,7 +112,9 @@ class GraphWriter:
         """For each step, the tests that do not always go one way."""
         every = [arcs for _, arcs in self._steps]
         files = {
-            file for arcs in every for file in arcs if any(arcs[file] != other.get(file) for other in every)
+            file
+            for file in files_with_forks(every)
+            if any(arcs.get(file) != every[0].get(file) for arcs in every)
         }
         files |= {file for arcs in every for file in arcs if not is_library(file)}
         counts = [count_branches(arcs, files) for arcs in every]
@@ -128,7 +132,7 @@ class GraphWriter:
             ]
 
     def _attributes(self) -> Iterator[Fields]:
-        """The parameters that some step did not read, or that DDP cannot take, and the modules above them."""
+        """The parameters that some step did not use, or that DDP cannot take, and the modules above them."""
         executed: dict[str, set[int]] = defaultdict(set)
         for _, arcs in self._steps:
             for file, counts in arcs.items():
@@ -137,8 +141,8 @@ class GraphWriter:
         ignored = {key for wrapper in self._wrappers.values() for key in wrapper["ignored"]}
         registered = {key for wrapper in self._wrappers.values() for key in wrapper["parameters"]}
         for key, fields in self._parameters.items():
-            unread = key in registered and key not in (self._read_everywhere or ())
-            if unread or key in ignored or fields["owner"] != "model":
+            unused = key in registered and key not in (self._used_everywhere or ())
+            if unused or key in ignored or fields["owner"] != "model":
                 parts = fields["name"].split(".")
                 for name in (".".join(parts[:end]) for end in range(1, len(parts))):
                     defined_at[name] = self.owners[name].defined_at if name in self.owners else None
@@ -233,4 +237,5 @@ def _choices(record: Record, plan: Plan) -> Iterator[Fields]:
             "outcome": outcome or "read",
             "by_step": decision.source != "rank",
             "evidence": evidence,
+            "draws": decision.draws,
         }

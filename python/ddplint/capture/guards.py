@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+import functools
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -12,6 +14,8 @@ from ddplint.capture.sites import Frame
 
 MAX_CALL_DEPTH = 3
 _EXITS = (ast.Return, ast.Continue, ast.Break)
+_Mention = tuple[ast.Attribute, tuple[ast.AST, ...]]
+"""With the nodes around it, outermost first."""
 
 
 class Guard(NamedTuple):
@@ -26,7 +30,7 @@ class GuardFinder:
     def find(self, owner: Owner, attribute: str, depth: int = 0) -> Guard | None:
         for file, method in _methods(owner):
             ran = self.executed.get(file, set())
-            for mention, parents in _mentions(method, attribute, ()):
+            for mention, parents in _mentions(method).get(attribute, ()):
                 place = frame_of(file, mention, method.name)
                 if any(line in ran for line in lines_of(method.body[0], method)):
                     if test := _blocking_test(mention, parents, ran):
@@ -38,24 +42,37 @@ class GuardFinder:
 
 
 def _methods(owner: Owner) -> Iterator[tuple[str, ast.FunctionDef]]:
-    for file, name in owner.classes:
-        pending: list[ast.AST] = [parse(file)]
-        while pending:
-            node = pending.pop()
-            if isinstance(node, ast.ClassDef) and node.name == name:
-                methods = (item for item in node.body if isinstance(item, ast.FunctionDef))
-                yield from ((file, method) for method in methods if method.name != "__init__")
-            pending += (child for child in ast.iter_child_nodes(node) if isinstance(child, ast.stmt))
+    return (
+        (file, method) for file, name in owner.classes for method in _methods_by_class(file).get(name, ())
+    )
 
 
-def _mentions(
-    node: ast.AST, attribute: str, parents: tuple[ast.AST, ...]
-) -> Iterator[tuple[ast.Attribute, tuple[ast.AST, ...]]]:
-    """Each `self.attribute` below `node`, with the nodes around it, outermost first."""
-    if isinstance(node, ast.Attribute) and node.attr == attribute and getattr(node.value, "id", "") == "self":
-        yield node, parents
-    for child in ast.iter_child_nodes(node):
-        yield from _mentions(child, attribute, (*parents, node))
+@functools.cache
+def _methods_by_class(file: str) -> dict[str, list[ast.FunctionDef]]:
+    found: dict[str, list[ast.FunctionDef]] = defaultdict(list)
+    pending: list[ast.AST] = [parse(file)]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.ClassDef):
+            methods = (item for item in node.body if isinstance(item, ast.FunctionDef))
+            found[node.name] += (method for method in methods if method.name != "__init__")
+        pending += (child for child in ast.iter_child_nodes(node) if isinstance(child, ast.stmt))
+    return found
+
+
+@functools.cache
+def _mentions(method: ast.FunctionDef) -> dict[str, list[_Mention]]:
+    """Each `self.attribute` in it, by attribute."""
+    found: dict[str, list[_Mention]] = defaultdict(list)
+
+    def visit(node: ast.AST, parents: tuple[ast.AST, ...]) -> None:
+        if isinstance(node, ast.Attribute) and getattr(node.value, "id", "") == "self":
+            found[node.attr].append((node, parents))
+        for child in ast.iter_child_nodes(node):
+            visit(child, (*parents, node))
+
+    visit(method, ())
+    return found
 
 
 def _blocking_test(mention: ast.expr, parents: tuple[ast.AST, ...], ran: set[int]) -> ast.expr | None:

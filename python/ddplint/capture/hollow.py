@@ -73,12 +73,12 @@ class Hollow:
             if tensor.layout is not torch.strided or tensor.is_meta:
                 return func(*args, **kwargs)
         if op.written:
-            return self._write(op, args, kwargs) if hollow else func(*args, **kwargs)
+            return self._write(op, args, kwargs, inputs) if hollow else func(*args, **kwargs)
         if "sparse" in op.name or getattr(kwargs.get("device"), "type", "cpu") != "cpu":
             return func(*args, **kwargs)
         # Thousands of weights, each allocated in passing, can leave a heap too large to fork.
         limit = LIMIT if op.name.startswith("empty") else TRANSIENT_LIMIT
-        if not hollow and _size_bound(op, args, kwargs, inputs) <= limit:
+        if not hollow and not _is_surely_large(op, inputs) and _size_bound(op, args, kwargs, inputs) <= limit:
             result = func(*args, **kwargs)
             return tuple(map(self._shed, result)) if isinstance(result, tuple) else self._shed(result)
         layouts = self._result_layouts(func, op, args, kwargs)
@@ -104,9 +104,11 @@ class Hollow:
     def invented_like(self, like: torch.Tensor) -> torch.Tensor:
         return self._make(_layout_of(like), "", nonnegative=False)
 
-    def _write(self, op: Operator, args: Any, kwargs: Any) -> Any:
+    def _write(self, op: Operator, args: Any, kwargs: Any, inputs: list[torch.Tensor]) -> Any:
         bound = op.bind(args, kwargs)
         targets = [bound[name] for name in op.written]
+        if op.written == ("self",) and (op.is_pointwise or op.name == "copy_"):
+            _check_broadcast(op, targets[0].shape, inputs)
         if op.name == "copy_" and not is_hollow(targets[0]):
             targets[0].copy_(self._invent(_layout_of(targets[0]), op.name, nonnegative=False))
         return None if not op.returns else targets[0] if op.returns == 1 else tuple(targets)
@@ -178,13 +180,30 @@ class Hollow:
     def _invent(self, layout: _Layout, name: str, nonnegative: bool) -> torch.Tensor:
         if not layout.is_floating:
             return self._empty(layout).zero_() if math.prod(layout.shape) <= LIMIT else self._allocate(layout)
-        values = torch.empty(layout.shape, dtype=torch.float32).normal_(0, 0.5, generator=self.generator)
+        values = self._noise(layout.shape)
         if name in _PROBABILITIES:
             values = values.sigmoid()
         elif nonnegative or name == "_log_softmax":
             values = values.exp() if nonnegative else -values.exp()
         tensor = self._empty(layout)
-        return tensor.copy_(values) if 0 not in layout.stride else values.to(layout.dtype)
+        return tensor.copy_(values) if 0 not in layout.stride else values.to(layout.dtype, copy=True)
+
+    def _noise(self, shape: tuple[int, ...]) -> torch.Tensor:
+        """Not to be written to: drawing many values is slow, so they are a window into a stock."""
+        size = math.prod(shape)
+        if not LIMIT // 16 <= size <= LIMIT:
+            return _normal(shape, self.generator)
+        start = int(torch.randint(len(_stock()) - size, (), generator=self.generator))
+        return _stock()[start : start + size].view(shape)
+
+
+def _normal(shape: tuple[int, ...], generator: torch.Generator) -> torch.Tensor:
+    return torch.empty(shape, dtype=torch.float32).normal_(0, 0.5, generator=generator)
+
+
+@functools.cache
+def _stock() -> torch.Tensor:
+    return _normal((8 * LIMIT,), torch.Generator().manual_seed(0))
 
 
 def _layout_of(tensor: torch.Tensor) -> _Layout:
@@ -209,6 +228,19 @@ def _is_nonnegative(op: Operator, args: Any, inputs: list[torch.Tensor]) -> bool
         and all(getattr(taint.storage_of(t), "nonnegative", False) for t in inputs)
         and all(a >= 0 for a in args if isinstance(a, float))
     )
+
+
+def _check_broadcast(op: Operator, target: torch.Size, inputs: list[torch.Tensor]) -> None:
+    """The kernel that is left out would have refused."""
+    for shape in (tensor.shape for tensor in inputs):
+        sizes = zip(reversed(shape), reversed(target), strict=False)
+        if len(shape) > len(target) or any(size not in (1, wanted) for size, wanted in sizes):
+            raise RuntimeError(f"{op.name} cannot broadcast shape {list(shape)} to shape {list(target)}")
+
+
+def _is_surely_large(op: Operator, inputs: list[torch.Tensor]) -> bool:
+    """As for a small gradient that was expanded. Its result would be computed only to be shed."""
+    return op.is_pointwise and any(t.numel() > LIMIT and t.is_floating_point() for t in inputs)
 
 
 def _size_bound(op: Operator, args: Any, kwargs: Any, inputs: list[torch.Tensor]) -> int:

@@ -79,6 +79,17 @@ class Observers:
         self.variation.begin_step(plan)
         self.values.operations = 0
 
+    def with_doubt(self, error: str) -> str:
+        """The job may be right, and have been misled."""
+        if (read := self.variation.invented_read) is None:
+            return error
+        headline, _, rest = error.partition("\n")
+        doubt = (
+            f"Before that, {read.file}:{read.line} read a value that ddplint had made up. "
+            "If that is the cause, --weights real computes it."
+        )
+        return "\n".join(filter(None, (headline, doubt, rest)))
+
     def end_record(self, record: Record) -> None:
         recorder = self.recorder
         self.variation.in_step = False

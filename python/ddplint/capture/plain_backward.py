@@ -19,6 +19,7 @@ from ddplint.capture.dispatch_mode import ValueMode
 from ddplint.capture.protocol import Fields
 from ddplint.capture.recorder import Recorder
 from ddplint.capture.torch_private import unobserved
+from ddplint.capture.untraced import untraced
 
 MIN_OPERATIONS = 500
 """A shorter backward is cheap enough to run every time."""
@@ -43,7 +44,7 @@ class PlainBackward:
         if kinds <= self._known:
             # The explorer's budgets must not depend on this shortcut.
             self.values.operations += round(self._operations_per_node * len(nodes))
-            self._invent_gradients(leaves)
+            untraced(self._invent_gradients, leaves)
             return ()
         before, operations = self._signs_of_python(), self.values.operations
         result = run()

@@ -82,6 +82,12 @@ class Decision:
     outcomes: set[bool] = field(default_factory=set)
     invented: bool = False
     forcible: bool = False
+    draws: list[Stack] = field(default_factory=list)
+    """Those that the value is known to come from."""
+
+    def note_draw(self, draw: Draw) -> None:
+        if draw.stack not in self.draws:
+            self.draws.append(draw.stack)
 
 
 @dataclass

@@ -38,11 +38,16 @@ class Ranks:
             self._channels.append(ours)
         return None
 
-    def close(self) -> None:
+    def kill(self) -> None:
+        """Does not wait: a large model's process takes a while to give its memory back."""
         for pid in self._pids:
             for kill in (os.killpg, os.kill):  # The group holds whatever the job started.
                 with contextlib.suppress(ProcessLookupError):
                     kill(pid, signal.SIGKILL)
+
+    def close(self) -> None:
+        self.kill()
+        for pid in self._pids:
             with contextlib.suppress(ChildProcessError):
                 os.waitpid(pid, 0)
 

@@ -67,7 +67,7 @@ class Session(Observers):
                 with checkpoints.protected(), self.values, self.calls, self.tracer.tracing():
                     backward(self.step(self.wrapper))
         except BaseException as error:
-            record.error = job_loader.explain(error)
+            record.error = self.with_doubt(job_loader.explain(error))
         self.steps_done += 1
         self.end_record(record)
         record.milestones = self.counters.end_step()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import os
 import sys
 import sysconfig
@@ -63,6 +62,7 @@ def is_user_code(file: str) -> bool:
 
 # Keyed by id because equal code objects can come from different files; the value keeps it alive.
 _frames: dict[tuple[int, int], tuple[Frame, CodeType]] = {}
+_positions: dict[int, list[tuple[int | None, ...]]] = {}
 
 
 def describe(frame: FrameType) -> Frame:
@@ -74,7 +74,9 @@ def _describe(frame: FrameType, code: CodeType) -> Frame:
     if key not in _frames:
         column = end_column = 0
         if sys.version_info >= (3, 11):
-            line, end_line, start, end = next(itertools.islice(code.co_positions(), frame.f_lasti // 2, None))
+            if id(code) not in _positions:
+                _positions[id(code)] = list(code.co_positions())
+            line, end_line, start, end = _positions[id(code)][frame.f_lasti // 2]
             if start is not None and end is not None:
                 column, end_column = start + 1, end + 1 if end_line == line else 0
         _frames[key] = Frame(code.co_filename, frame.f_lineno or 0, column, end_column, code.co_name), code

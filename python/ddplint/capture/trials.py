@@ -61,8 +61,17 @@ def _can_be_extreme(draw: Draw) -> bool:
 
 
 def steers(draw: Draw) -> Iterator[Steer]:
+    yield from ends(draw)
+    yield from ranges(draw)
+
+
+def ends(draw: Draw) -> list[Steer]:
+    return [end._replace(first_only=not _can_be_extreme(draw)) for end in (LOW, HIGH)]
+
+
+def ranges(draw: Draw) -> Iterator[Steer]:
+    """Between the thresholds that it is compared with."""
     extreme = _can_be_extreme(draw)
-    yield from (end._replace(first_only=not extreme) for end in (LOW, HIGH))
     edges = set(draw.thresholds)
     if draw.size == 1 and draw.values <= MAX_VALUES_LISTED:
         edges |= {value / draw.values for value in range(1, draw.values)}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from ddplint import taint
 from ddplint.capture.protocol import Decision, Draw, NeedsSecondRank, Plan, Steer
@@ -24,13 +24,16 @@ class Variation:
         self.plan = Plan()
         self.draws: dict[Frame, Draw] = {}
         self.decisions: dict[Frame, Decision] = {}
+        self.invented_read: Frame | None = None
+        """Where Python last learned a made-up value in this step."""
         self._calls: dict[Frame, int] = {}
         self._bits: dict[Frame, int] = {}
+        self._sites: dict[int, Frame] = {}
         self._private = random.Random(0)
 
     def begin_step(self, plan: Plan) -> None:
         self.in_step, self.plan = True, plan
-        self.draws, self.decisions, self._calls = {}, {}, {}
+        self.draws, self.decisions, self._calls, self.invented_read = {}, {}, {}, None
 
     def depends_on_rank(self) -> None:
         self.on_rank_dependence(NeedsSecondRank())
@@ -55,14 +58,26 @@ class Variation:
         return steer.low + (steer.high - steer.low) * (0.05 + 0.9 * _unpatched_random(self._private))
 
     def bit(self, draw: Draw) -> int:
-        return self._bits.setdefault(draw.stack.site, taint.FIRST_DRAW << len(self._bits))
+        bit = self._bits.setdefault(draw.stack.site, taint.FIRST_DRAW << len(self._bits))
+        self._sites[bit] = draw.stack.site
+        return bit
+
+    def _draws_in(self, bits: int) -> Iterator[Draw]:
+        bits &= -taint.FIRST_DRAW
+        while lowest := bits & -bits:
+            bits ^= lowest
+            if (site := self._sites.get(lowest)) in self.draws:
+                yield self.draws[site]
 
     def watch_draw(self, draw: Draw, scale: float = 1, offset: float = 0) -> Watch:
         def note(quantile: float) -> None:
             if 0 < quantile < 1 and len(draw.thresholds) < MAX_THRESHOLDS:
                 draw.thresholds.add(quantile)
 
-        return Watch(note, lambda outcome: self.decide("chance", outcome), scale, offset, draw.values > 0)
+        def decide(outcome: bool) -> None:
+            self.decide("chance", outcome).note_draw(draw)
+
+        return Watch(note, decide, scale, offset, draw.values > 0)
 
     def decide(self, source: str, outcome: bool | None = None) -> Decision:
         site = here(1).site
@@ -76,14 +91,20 @@ class Variation:
         """Python learns something about a tensor whose taint is `bits`."""
         if not self.in_step:
             return None
-        for site, draw in self.draws.items():
-            if bits & self._bits.get(site, 0):
-                draw.escapes += values_read
-                draw.via_data |= bool(bits & taint.DATA)
+        draws = list(self._draws_in(bits))
+        for draw in draws:
+            draw.escapes += values_read
+            draw.via_data |= bool(bits & taint.DATA)
         if bits & (taint.DATA | taint.INVENTED | taint.GRADIENT):
-            return self.decide("data")
+            decision = self.decide("data")
+            if bits & taint.INVENTED:
+                self.invented_read = decision.stack.site
+            return decision
         if bits >= taint.FIRST_DRAW:
-            return self.decide("chance")
+            decision = self.decide("chance")
+            for draw in draws:
+                decision.note_draw(draw)
+            return decision
         return self.decide("step") if bits & taint.COUNTER else None
 
     def compare_invented(self, outcome: bool) -> None:

@@ -206,7 +206,7 @@ def explore(settings: Settings) -> tuple[int, Link, Shortening]:
             try:
                 current.run()
             finally:
-                ranks.close()
+                ranks.kill()
             if shortening:
                 writer.remark(f"epochs were cut to a few batches, and followed up to epoch {writer.epoch}")
             if shortening or not (shortening := current.shortening()):
@@ -215,6 +215,7 @@ def explore(settings: Settings) -> tuple[int, Link, Shortening]:
                 dict(zip(("file", "line", "dataset"), name, strict=True), **vars(short))
                 for name, short in shortening.items()
             ]
+            ranks.close()
             files.restore()
     except JobError as error:
         conclude(settings, ".error", str(error).replace("the job", "the script", 1))

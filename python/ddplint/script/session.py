@@ -23,6 +23,7 @@ from ddplint.capture.observers import Observers, in_eval_mode
 from ddplint.capture.protocol import NeedsSecondRank, Plan
 from ddplint.capture.python_draws import PythonDraws
 from ddplint.capture.sites import packages_on_stack
+from ddplint.capture.untraced import untraced
 from ddplint.script import errors, manual_optimization, seeds, threads
 from ddplint.script.loaders import Loaders
 from ddplint.script.loops import Loops
@@ -111,7 +112,7 @@ class ScriptSession(Observers):
         self._backwards += 1
         self.loaders.note_backward()
         was_synchronized = bool(self._synchronized)
-        self._average_gradients()
+        untraced(self._average_gradients)
         if self._backwards == self._pause_after:
             self._pause()
         if (was_synchronized and not self._optimizers) or self._backwards >= MAX_BACKWARDS_IN_STEP:
@@ -153,12 +154,13 @@ class ScriptSession(Observers):
         return result
 
     def finish(self, error: BaseException | None) -> None:
+        explained = self.with_doubt(errors.explain(error)) if error else ""
         assert self.link
         if not self._steps and not self._backwards:
             where = "its first backward" if self.recorder.active else "it built a DistributedDataParallel"
-            self.link.ask("failed", errors.explain(error) if error else f"the script ended before {where}")
+            self.link.ask("failed", explained or f"the script ended before {where}")
         while True:
-            self._end_step(ScriptRecord(error=errors.explain(error) if error else "", is_last=True))
+            self._end_step(ScriptRecord(error=explained, is_last=True))
 
     def _end_step(self, record: ScriptRecord) -> None:
         """Report the step, and return when the explorer wants the next."""

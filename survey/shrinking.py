@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
-from ddplint.library.hugging_face.configuration import parts
+from ddplint.programs.library.hugging_face.configuration import parts
 
 _LAYERS, _HEADS, _EXPERTS, _INNER_WIDTH, _VOCABULARY = 2, 2, 4, 64, 1000
 _DEPTH = re.compile(r"(n|num|num_(?!feat)\w+|encoder|decoder)_layers?|depth")

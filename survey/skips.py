@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from ddplint.library import hugging_face
-from ddplint.library.hugging_face import configuration, heads, weaving
-from ddplint.library.request import parse
+from ddplint.programs.library import hugging_face
+from ddplint.programs.library.hugging_face import configuration, heads, weaving
+from ddplint.programs.library.request import parse
 from survey import shrinking
 from survey.commands import without_folders
 from survey.results import MISSING_PACKAGE, Result

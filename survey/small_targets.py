@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 import torch
 
-from ddplint import library
-from ddplint.library.hugging_face import configuration, heads
-from ddplint.library.request import parse
+from ddplint.programs import library
+from ddplint.programs.library.hugging_face import configuration, heads
+from ddplint.programs.library.request import parse
 from survey import shrinking
 from survey.results import Result
 

@@ -7,7 +7,7 @@
 
 namespace ddplint {
 
-/// A kind, a name and a state. python/ddplint/capture/dependencies.py lists the kinds.
+/// A kind, a name and a state. python/ddplint/host/dependencies.py lists the kinds.
 struct Dependency {
   std::string kind;
   std::string name;

@@ -45,7 +45,7 @@ std::string interpreterOf(const std::string &requested) {
 std::vector<std::string> pythonCommand(const std::string &requested, const std::string &module) {
   std::error_code error;
   for (const fs::path &folder : packageFolders())
-    if (const fs::path start = folder / "ddplint/capture/start.py"; fs::exists(start, error))
+    if (const fs::path start = folder / "ddplint/start.py"; fs::exists(start, error))
       return {interpreterOf(requested), fs::absolute(start), module};
   return {interpreterOf(requested), "-m", module};
 }

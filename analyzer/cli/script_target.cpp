@@ -87,7 +87,7 @@ std::vector<std::string> splitRunArguments(const std::vector<std::string> &words
 Graph captureScript(const LoadedTarget &script, const TargetOptions &options) {
   const ScratchFolder folder;
   const std::string stem = folder.path() / "script";
-  std::vector<std::string> command = pythonCommand(options.python, "ddplint.script");
+  std::vector<std::string> command = pythonCommand(options.python, "ddplint.explore.script_launcher");
   command.insert(command.end(), {"--sandbox", sandboxLibrary(), "--weights", options.weights,
                                  "--timeout", std::to_string(options.timeout),
                                  "--overlay=" + script.overlay, "--", stem, script.target});

@@ -32,7 +32,7 @@ Graph loadArchive(const std::string &archive, const TargetOptions &options) {
   using namespace torchscript;
   requireArchive(archive);
   const Progress progress([&] { return "reading " + archive; });
-  std::vector<std::string> probe = pythonCommand(options.python, "ddplint.capture.dependencies");
+  std::vector<std::string> probe = pythonCommand(options.python, "ddplint.host.dependencies");
   const Cache cache(options, probe);
   std::optional<std::string> program = cache.find(archive);
   if (!program) {
@@ -63,7 +63,7 @@ bool isCacheable(const LoadedTarget *job) { return job->overlay.empty(); }
 
 /// All jobs that the cache cannot answer go to one Python, which then imports torch once.
 void captureJobs(std::vector<LoadedTarget *> &jobs, const TargetOptions &options) {
-  std::vector<std::string> command = pythonCommand(options.python, "ddplint.capture");
+  std::vector<std::string> command = pythonCommand(options.python, "ddplint.explore");
   const std::string python = command.front();
   command.insert(command.end(),
                  {"--weights", options.weights, "--timeout", std::to_string(options.timeout)});

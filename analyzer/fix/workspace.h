@@ -18,7 +18,7 @@ public:
   /// Null if the file cannot be read or is not Python. Valid until `accept` changes the file.
   const Source *source(const std::string &path);
 
-  /// A folder for `ddplint.overlay`, with the accepted edits and `trial` on top of them.
+  /// A folder for `ddplint.host.overlay`, with the accepted edits and `trial` on top of them.
   std::string overlay(const Texts &trial);
   void accept(const Texts &texts);
   bool edited() const { return !edited_.empty(); }

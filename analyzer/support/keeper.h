@@ -9,7 +9,7 @@
 
 namespace ddplint {
 
-/// Nothing else sends it, so the process's parent can name the cause; see capture/processes.py.
+/// Nothing else sends it, so the process's parent can name the cause; see host/processes.py.
 constexpr int kMemorySignal = SIGPWR;
 
 struct Launch {

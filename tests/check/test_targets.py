@@ -175,7 +175,7 @@ def reports(folder):
 def test_broken_job_gets_its_cause(name, reports):
     assert "verdicts" not in reports[name]
     assert BROKEN[name][1] in reports[name]["error"]
-    assert "ddplint/capture" not in reports[name]["error"]
+    assert "python/ddplint" not in reports[name]["error"]
 
 
 def test_missing_file(reports):

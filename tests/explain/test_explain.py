@@ -150,7 +150,7 @@ def graph_of(tmp_path_factory):
     """A job's graph file. One capture serves all of them, so that torch is imported once."""
     folder = tmp_path_factory.mktemp("graphs")
     jobs = list(dict.fromkeys(job for _, job, _, _ in FITTING))
-    capture = [sys.executable, "-m", "ddplint.capture", folder, *(f"jobs/{job}.py" for job in jobs)]
+    capture = [sys.executable, "-m", "ddplint.explore", folder, *(f"jobs/{job}.py" for job in jobs)]
     subprocess.run(capture, cwd=LOGS, check=True)
     return lambda job: folder / f"{jobs.index(job)}.json"
 

@@ -74,7 +74,7 @@ def reports(tmp_path_factory):
 @pytest.mark.parametrize("name", BROKEN)
 def test_the_error_names_the_cause(name, reports):
     assert BROKEN[name][1] in reports[name]["error"]
-    assert "ddplint/capture" not in reports[name]["error"]
+    assert "python/ddplint" not in reports[name]["error"]
 
 
 @pytest.mark.parametrize("name", WORKING)

@@ -105,7 +105,7 @@ def test_concurrent_runs_damage_and_a_new_ddplint(project, tmp_path):
     def without_capture(*options, command=COMMAND):
         return project.start(command, "check", "-v", "job.py", *options).stderr
 
-    main = tmp_path / "python/ddplint/capture/__main__.py"
+    main = tmp_path / "python/ddplint/explore/__main__.py"
     source = main.read_text()
     main.write_text("raise SystemExit")
     assert "__main__.py changed" in without_capture()

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ddplint.script import isolation
+from ddplint.host import isolation
 from script.running import run
 
 START = """

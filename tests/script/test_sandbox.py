@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from check.running import DDPLINT
-from ddplint.script.isolation import isolated_environment
+from ddplint.host.isolation import isolated_environment
 
 LIBRARY = Path(DDPLINT).parents[1] / "lib/ddplint/libddplint_sandbox.so"
 PROGRAM = """

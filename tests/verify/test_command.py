@@ -213,7 +213,7 @@ def test_nor_one_that_is_killed():
     """The guard alone, with a shell as the command and `sleep` as the ranks."""
     program = """
 import os, subprocess
-from ddplint.verify import reaper
+from ddplint.host import reaper
 def work():
     child = subprocess.Popen(["sleep", "1000"], start_new_session=True)
     print(os.getppid(), os.getpid(), child.pid, flush=True)

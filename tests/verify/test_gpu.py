@@ -14,9 +14,9 @@ from pathlib import Path
 import torch
 
 from ddplint.verify.auditor import digest, packed
-from ddplint.verify.placement import FollowModel
 from ddplint.verify.runtime import Runtime
-from ddplint.verify.shared_gpu import gpu_environment
+from ddplint.world.placement import FollowModel
+from ddplint.world.shared_gpu import gpu_environment
 from verify import libraries
 
 JOBS = Path(__file__).with_name("jobs.py")

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from ddplint.verify.runtime import TYPES, AuditError, Finding, Ledger, Runtime, Tensor
-from ddplint.verify.shared_gpu import gpu_environment
+from ddplint.world.shared_gpu import gpu_environment
 from verify import libraries
 
 CHUNK = 16384

@@ -12,7 +12,7 @@ import sys
 import warnings
 from pathlib import Path
 
-from ddplint.verify import reaper
+from ddplint.host import reaper
 from ddplint.verify.plan import LaunchError, read_plan
 
 

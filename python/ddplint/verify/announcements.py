@@ -9,8 +9,10 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ddplint.capture import collectives, operators, torch_private
+from ddplint.observe import operators
+from ddplint.patches import torch_private
 from ddplint.verify.places import current_places
+from ddplint.world import collectives
 
 _TORCH = os.path.dirname(torch.__file__)
 _PURPOSES = {

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from ddplint.capture import torch_private
-from ddplint.capture.parameters import Parameters, Tracked
-from ddplint.capture.torch_private import unobserved
+from ddplint.observe.parameters import Parameters, Tracked
+from ddplint.patches import torch_private
+from ddplint.patches.torch_private import unobserved
 from ddplint.verify import runtime
 from ddplint.verify.channel import Channel
 from ddplint.verify.runtime import Audit, Finding

@@ -12,9 +12,9 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ddplint.capture import processes
+from ddplint.host import processes
 from ddplint.verify.plan import LaunchError, Plan
-from ddplint.verify.shared_gpu import gpu_environment
+from ddplint.world.shared_gpu import gpu_environment
 
 
 def _count_gpus() -> int:

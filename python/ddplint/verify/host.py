@@ -9,9 +9,9 @@ import signal
 import time
 from pathlib import Path
 
-from ddplint.capture.descendants import process_status
-from ddplint.capture.job_output import output_tail
-from ddplint.capture.sites import Frame
+from ddplint.host.descendants import process_status
+from ddplint.host.job_output import output_tail
+from ddplint.observe.sites import Frame
 from ddplint.verify.channel import Channel
 from ddplint.verify.places import describe_places
 

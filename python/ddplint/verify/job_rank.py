@@ -8,15 +8,15 @@ from typing import Any, NoReturn
 import torch.distributed as dist
 from torch import nn
 
-from ddplint import overlay
-from ddplint.capture import job as job_loader
-from ddplint.capture.counters import Counters
-from ddplint.capture.protocol import Job
-from ddplint.capture.python_draws import PythonDraws
-from ddplint.capture.saving import checkpoints
-from ddplint.capture.session import backward
-from ddplint.capture.variation import Variation
-from ddplint.verify import archive
+from ddplint.explore.protocol import Job
+from ddplint.host import overlay
+from ddplint.observe.python_draws import PythonDraws
+from ddplint.observe.session import backward
+from ddplint.observe.variation import Variation
+from ddplint.patches.saving import checkpoints
+from ddplint.programs import archive
+from ddplint.programs import job as job_loader
+from ddplint.programs.counters import Counters
 from ddplint.verify.cluster import Cluster
 from ddplint.verify.plan import Plan
 from ddplint.verify.rank import Rank

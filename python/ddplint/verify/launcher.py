@@ -13,12 +13,12 @@ from pathlib import Path
 
 from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, start_processes
 
-from ddplint.capture import descendants, processes
-from ddplint.capture.preload import preload
-from ddplint.capture.python_draws import PythonDraws
-from ddplint.capture.saving import checkpoints
-from ddplint.capture.torch_private import COMPILER
-from ddplint.verify import reaper, script_command
+from ddplint.host import descendants, processes, reaper
+from ddplint.observe.python_draws import PythonDraws
+from ddplint.patches.saving import checkpoints
+from ddplint.patches.torch_private import COMPILER
+from ddplint.programs.preload import preload
+from ddplint.verify import script_command
 from ddplint.verify.channel import Channel, pauses
 from ddplint.verify.cluster import Cluster
 from ddplint.verify.host import Host

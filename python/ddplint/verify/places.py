@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterable
 from typing import Any
 
-from ddplint.capture.sites import Frame, describe, is_library, is_machinery
+from ddplint.observe.sites import Frame, describe, is_library, is_machinery
 
 
 def describe_places(frames: Iterable[Frame]) -> list[dict[str, Any]]:

@@ -14,20 +14,20 @@ from typing import Any, NoReturn
 import torch
 import torch.distributed as dist
 
-from ddplint.capture.sites import Frame
-from ddplint.capture.torch_private import unobserved
-from ddplint.capture.variation import Variation
 from ddplint.job_error import JobError
+from ddplint.observe.sites import Frame
+from ddplint.observe.variation import Variation
+from ddplint.patches.torch_private import unobserved
 from ddplint.verify.announcements import Announcements
 from ddplint.verify.auditor import Auditor
 from ddplint.verify.channel import Channel
 from ddplint.verify.cluster import Cluster
 from ddplint.verify.host import DUMP_SIGNAL
-from ddplint.verify.placement import CpuForCuda, FollowModel
 from ddplint.verify.places import current_places, describe_places
 from ddplint.verify.plan import Plan
 from ddplint.verify.replay import Replay
 from ddplint.verify.runtime import Audit, AuditError, Runtime, find_library
+from ddplint.world.placement import CpuForCuda, FollowModel
 
 _init_process_group = dist.init_process_group
 STEPS_UNTIL_ERROR = 2

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from ddplint import taint
-from ddplint.capture import operators, torch_private
-from ddplint.capture.protocol import Plan, Steer
-from ddplint.capture.sites import Frame
-from ddplint.capture.torch_draws import TorchDraws
-from ddplint.capture.torch_private import DispatchMode, no_function_mode, unobserved
-from ddplint.capture.variation import Variation
+from ddplint.explore.protocol import Plan, Steer
+from ddplint.observe import operators, taint
+from ddplint.observe.sites import Frame
+from ddplint.observe.torch_draws import TorchDraws
+from ddplint.observe.variation import Variation
+from ddplint.patches import torch_private
+from ddplint.patches.torch_private import DispatchMode, no_function_mode, unobserved
 
 
 def seed_everything(seed: int) -> None:

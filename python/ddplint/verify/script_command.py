@@ -8,9 +8,9 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from ddplint.script import isolation
-from ddplint.script.command import launch_command
-from ddplint.script.settings import Settings
+from ddplint.host import isolation
+from ddplint.programs.command import launch_command
+from ddplint.programs.settings import Settings
 from ddplint.verify.cluster import Cluster
 from ddplint.verify.plan import Plan
 

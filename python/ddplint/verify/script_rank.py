@@ -16,21 +16,20 @@ from typing import Any, NoReturn
 
 import torch.distributed as dist
 
-from ddplint.capture import torch_private
-from ddplint.capture.python_draws import PythonDraws
-from ddplint.capture.rank_identity import watch_rank
-from ddplint.capture.sites import is_user_code
-from ddplint.capture.variation import Variation
 from ddplint.job_error import JobError
-from ddplint.script import launchers, seeds, stand_ins
-from ddplint.script.cluster import Cluster
-from ddplint.script.settings import VARIABLE, Settings
-from ddplint.script.stand_ins import hub, weight_files
+from ddplint.observe.python_draws import PythonDraws
+from ddplint.observe.sites import is_user_code
+from ddplint.observe.variation import Variation
+from ddplint.patches import hub, launchers, stand_ins, torch_private, weight_files
+from ddplint.programs import seeds
+from ddplint.programs.settings import VARIABLE, Settings
 from ddplint.verify.plan import SETTINGS
 from ddplint.verify.rank import Rank
 from ddplint.verify.replay import seed_everything
 from ddplint.verify.script_steps import ScriptSteps
 from ddplint.verify.wrappers import Wrappers
+from ddplint.world.cluster import Cluster
+from ddplint.world.rank_identity import watch_rank
 
 
 class _RealCluster(Cluster):

@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from ddplint.capture.counters import Counters
-from ddplint.capture.imports import around
-from ddplint.script import seeds
-from ddplint.script.loaders import Loaders
-from ddplint.script.loops import Loops
-from ddplint.script.protocol import ShortEpoch
-from ddplint.script.session import MAX_BACKWARDS_IN_STEP, MAX_UPDATES_IN_STEP
+from ddplint.explore.script_protocol import ShortEpoch
+from ddplint.observe.script_session import MAX_BACKWARDS_IN_STEP, MAX_UPDATES_IN_STEP
+from ddplint.patches.registry import around
+from ddplint.programs import seeds
+from ddplint.programs.counters import Counters
+from ddplint.programs.loaders import Loaders
+from ddplint.programs.loops import Loops
 from ddplint.verify.rank import Rank
 
 MAX_STEPS_UNAUDITED = 64

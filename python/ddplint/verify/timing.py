@@ -8,8 +8,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ddplint.capture.job import Step
-from ddplint.capture.session import backward
+from ddplint.observe.session import backward
+from ddplint.programs.job import Step
 from ddplint.verify.replay import seed_everything
 from ddplint.verify.wrappers import Wrappers
 

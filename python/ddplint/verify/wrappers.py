@@ -10,7 +10,7 @@ from typing import Any
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from ddplint.capture import torch_private
+from ddplint.patches import torch_private
 from ddplint.verify.plan import SETTINGS
 
 

@@ -1,1 +1,0 @@
-"""The eager front end: runs a job on hollow tensors, steers it, and writes down what happened."""

@@ -1,0 +1,218 @@
+"""Runs a step in the other ways that it could go, each forked from the state before it."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from ddplint.explore import trials
+from ddplint.explore.graph_writer import GraphWriter
+from ddplint.explore.protocol import ParameterKey, Record
+from ddplint.explore.ranks import Ranks
+from ddplint.explore.steering import MAX_STEERED_TRIALS, Steering
+from ddplint.explore.trials import Source, Trial
+from ddplint.observe.sites import Frame
+
+OPTIONAL_OPERATIONS = 100_000
+"""What resampling, pairs and forced branches may cost at one step."""
+MAX_FORKED_STEPS = 12
+DRY_SAMPLES, MAX_SAMPLES, SAMPLES_FOR_SIBLINGS = 8, 40, 160
+STEPS_AFTER_CHANGE = 2
+"""How far to follow an alternative that leaves another state than the spine does."""
+_REFUSAL = re.compile(r"the \w+ (called sys\.exit|raised (StopIteration|(Assertion|Value|Index|Key)Error)\b)")
+
+
+@dataclass
+class SpineStep:
+    number: int
+    skipped: int
+    records: list[Record]
+    before: list[int]
+    after: list[int]
+
+
+class Alternatives:
+    def __init__(self, ranks: Ranks, writer: GraphWriter) -> None:
+        self.ranks, self.writer = ranks, writer
+        self.routines: dict[Any, Trial] = {}
+        """For each sequence of events seen at the present step, a trial that gives it."""
+        self._outcomes: dict[Frame, set[bool]] = defaultdict(set)
+        self._forced: set[Frame] = set()
+        self._shapes: set[Any] = set()
+        self._features: set[Any] = set()
+        self._kinds_varied = 0
+        self._spare_samples = SAMPLES_FOR_SIBLINGS
+
+    def run(self, trial: Trial, skipped: int = 0) -> list[Record]:
+        records = self.ranks.step([trial.plan(rank, skipped) for rank in range(self.ranks.count)])
+        for record in records:
+            for site, decision in record.decisions.items():
+                self._outcomes[site] |= set() if trial.forced else decision.outcomes
+        return records
+
+    def budget(self, record: Record) -> int:
+        """How many optional trials of each sort a step like this gets."""
+        return max(OPTIONAL_OPERATIONS // max(record.operations, 1), DRY_SAMPLES)
+
+    def is_new_kind(self, records: list[Record]) -> bool:
+        """Whether a step has something to vary, and is unlike those that were varied so far."""
+        return not _features(records) <= self._features
+
+    def mark_as_varied(self, records: list[Record]) -> None:
+        self._features |= _features(records)
+
+    def try_all(self, step: SpineStep) -> None:
+        self._shapes, self.routines = _shapes(step.records), {}
+        self._kinds_varied += 1
+        if self._kinds_varied > MAX_FORKED_STEPS:
+            self.writer.give_up(
+                f"the job has more than {MAX_FORKED_STEPS} kinds of steps with random branches"
+            )
+            return
+        self.mark_as_varied(step.records)
+        self._steer(step)
+        budget = self.budget(step.records[0])
+        self._resample(step, budget)
+        pairs = trials.pairs(trials.sources(step.records))
+        for trial in itertools.islice(itertools.chain(self._forcings(step), pairs), budget):
+            self.attempt(step, trial)
+
+    def _resample(self, step: SpineStep, budget: int) -> None:
+        reads = [_reads(record) for record in step.records]
+        dry = 0
+        for sample in range(1, budget + 1):
+            known = len(self._shapes)
+            reads += map(_reads, self.attempt(step, Trial(sample=sample)))
+            dry = 0 if len(self._shapes) > known else dry + 1
+            if dry >= DRY_SAMPLES or sample >= MAX_SAMPLES:
+                if not self._spare_samples or not _awaits_sibling(reads):
+                    break
+                self._spare_samples -= 1
+
+    def _steer(self, step: SpineStep) -> None:
+        steering = Steering(step.records)
+        for trial in steering:
+            steering.note(trial, self.attempt(step, trial))
+        if steering.is_cut_short:
+            self.writer.give_up(f"the job's random branches need more than {MAX_STEERED_TRIALS} trials")
+
+    def _forcings(self, step: SpineStep) -> list[Trial]:
+        """The other side of each test on data that has only ever gone one way."""
+        found = []
+        for rank, record in enumerate(step.records):
+            for site, decision in record.decisions.items():
+                if decision.forcible and len(self._outcomes[site]) == 1 and site not in self._forced:
+                    self._forced.add(site)
+                    found.append(Trial(forced=((Source(site, (rank,)), True not in self._outcomes[site]),)))
+        return found
+
+    def attempt(self, step: SpineStep, trial: Trial) -> list[Record]:
+        self.ranks.branch()
+        records = self.run(trial, step.skipped)
+        can_undo = all(record.can_undo for record in records)
+        if failed := has_failed(records):
+            self._note_failure(records, step.number, trial)
+        else:
+            self._shapes |= _shapes(records)
+            self.mark_as_varied(records)
+            if not trial.forced:
+                self.routines.setdefault(_routine(records), trial)
+            if [record.state for record in records] == [record.state for record in step.records]:
+                self.writer.add(records, step.before, step.after, step.number, trial)
+            else:
+                self._follow(step, trial, records)
+                can_undo = False
+        # A fork costs more than a small step, so one is reused while its steps leave nothing behind.
+        stateless = not any(r.changed_state or r.has_schedule for r in (*records, *step.records))
+        if any(record.error for record in records) or not (stateless or can_undo):
+            self.ranks.rewind()
+        elif not stateless:
+            self.ranks.undo()
+        return [] if failed else records
+
+    def _follow(self, step: SpineStep, trial: Trial, records: list[Record]) -> None:
+        before = step.before
+        for later in range(STEPS_AFTER_CHANGE + 1):
+            if later:
+                records = self.run(Trial(sample=trial.sample))
+            if later and has_failed(records):
+                self._note_failure(records, step.number + later, trial)
+                return
+            after = self.writer.new_states()
+            self.writer.add(records, before, after, step.number + later, Trial() if later else trial)
+            if any(record.error or record.is_last for record in records):
+                return
+            before = after
+
+    def _note_failure(self, records: list[Record], number: int, trial: Trial) -> None:
+        if trial.forced:  # No data is known to go that way.
+            return
+        if is_refusal(error := first_error(records)):
+            self.writer.remark(f"some draws were not followed: {error}", hides_branches=True)
+        else:
+            self.writer.give_up(f"with other draws in step {number}, {error}")
+
+
+def first_error(records: list[Record]) -> str:
+    return next(record.error for record in records if has_failed([record])).splitlines()[0]
+
+
+def is_refusal(error: str) -> bool:
+    """Whether the job itself declined to go on: a check of its own fired, or its data ran out.
+
+    Real training would end there too. Any other error may hide code that does run on a GPU.
+    """
+    return bool(_REFUSAL.match(error))
+
+
+def has_failed(records: list[Record]) -> bool:
+    """After a collective that got no answer, an error is part of what is being recorded."""
+    return any(record.error and not record.unanswered for record in records)
+
+
+def _features(records: list[Record]) -> set[Any]:
+    """What kind of step this is; empty if it has nothing to vary."""
+    decisions = [item for record in records for item in record.decisions.items()]
+    varying: set[Any] = {(source, bool(d.thresholds)) for source, d in trials.sources(records).items()}
+    varying |= {(site, d.source) for site, d in decisions if d.source in ("data", "chance")}
+    if not varying or any(record.error for record in records):
+        return set()
+    schedule = {(site, outcome) for site, d in decisions if d.source == "step" for outcome in d.outcomes}
+    return varying | schedule | set(_routine(records))
+
+
+def _reads(record: Record) -> dict[ParameterKey, Frame]:
+    return {read["parameter"]: read["stack"].site for read in record.execution["reads"]}
+
+
+def _awaits_sibling(runs: list[dict[ParameterKey, Frame]]) -> bool:
+    """Whether a line skips now one parameter and now another, like a loop over experts, but not yet each."""
+    readers = {key: site for reads in runs for key, site in reads.items()}
+    patterns: dict[Frame, set[tuple[bool, ...]]] = defaultdict(set)
+    for key, site in readers.items():
+        patterns[site].add(tuple(key in reads for reads in runs))
+    return any(len(seen) > 2 and any(map(all, seen)) for seen in patterns.values())
+
+
+def _routine(records: list[Record]) -> Any:
+    """The kinds of events in a step, whichever parameters they are about."""
+    return tuple(
+        tuple(
+            (event["type"], event.get("sync"), bool(event.get("undefined")))
+            for event in record.execution["events"]
+        )
+        for record in records
+    )
+
+
+def _shapes(records: list[Record]) -> set[Any]:
+    """The paths that the ranks took, and the parameters and sizes that they used."""
+    found: set[Any] = set()
+    for record in records:
+        found.add(frozenset(node for node in record.execution["nodes"] if isinstance(node, ParameterKey)))
+        found.add(tuple(event.get("payload") for event in record.execution["events"]))
+        found.update((file, arc) for file, arcs in record.arcs.items() for arc in arcs)
+    return found

@@ -1,0 +1,94 @@
+"""Orders a step's steered trials: each source in turn, and then those that only a steered run reaches."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import defaultdict, deque
+from collections.abc import Iterator
+
+from ddplint.explore import trials
+from ddplint.explore.protocol import Draw, Record, Steer
+from ddplint.explore.trials import Source, Trial
+from ddplint.observe.sites import Frame
+
+MAX_STEERED_TRIALS = 400
+MAX_STEERS_FOUND_LATER = 12
+"""For one site. Thresholds that move with the data would otherwise never stop being new."""
+MAX_SITES_APART, SHARED_TRIALS = 30, 20
+"""More sites than the first figure share as many trials as the second, for each end or range."""
+Steered = tuple[Source, Steer]
+
+
+class Steering:
+    def __init__(self, records: list[Record]) -> None:
+        self.is_cut_short = False
+        self._natural = trials.sources(records)
+        self._seen: dict[Frame, set[Steer]] = defaultdict(set)
+        self._shared: set[Trial] = set()
+        self._done_in_company: set[Steered] = set()
+        self._pending: deque[tuple[Trial, Steered | None]] = deque(
+            (trial, None) for trial in trials.extremes(self._natural)
+        )
+        """Each with the one steer that it is for, if a shared trial can make it needless."""
+        self.note(Trial(), records)
+
+    def __iter__(self) -> Iterator[Trial]:
+        for left in range(MAX_STEERED_TRIALS, -1, -1):
+            self._pending = deque(each for each in self._pending if each[1] not in self._done_in_company)
+            if not self._pending:
+                return
+            trial, purpose = self._pending.popleft()
+            # The shared trials are over, and those that must follow do not fit.
+            is_hopeless = self._shared and purpose and len(self._pending) >= left
+            if not left or is_hopeless:
+                self.is_cut_short = True
+                return
+            yield trial
+
+    def note(self, trial: Trial, records: list[Record]) -> None:
+        """Learn from a trial's records, of which a failed one has none."""
+        reached = trials.sources(records)
+        for source, steer in trial.steers if trial in self._shared else ():
+            if source in reached and steer in _needing_no_trial_alone(reached[source]):
+                self._done_in_company.add((source, steer))
+        fresh: dict[Source, list[Steered]] = defaultdict(list)
+        for source, draw in reached.items():
+            known = self._seen[source.site]
+            is_first_sight = not trial.steers or source not in self._natural
+            for steer in trials.steers(draw):
+                if steer not in known and (is_first_sight or len(known) < MAX_STEERS_FOUND_LATER):
+                    known.add(steer)
+                    fresh[source].append((source, steer))
+        for nth_steers in itertools.zip_longest(*fresh.values()):
+            for company in share([item for item in nth_steers if item is not None]):
+                self._shared.add(shared := _with(trial, company))
+                self._pending.appendleft((shared, None))
+        self._pending.extend((_with(trial, [item]), item) for items in fresh.values() for item in items)
+
+
+def _needing_no_trial_alone(draw: Draw) -> list[Steer]:
+    """Company can hide what a steer does. But the ends lie in ranges, and the likeliest comes by itself."""
+    likeliest = max(trials.ranges(draw), key=lambda steer: steer.high - steer.low, default=None)
+    return [*trials.ends(draw), likeliest] if likeliest else []
+
+
+def share(items: list[Steered]) -> list[list[Steered]]:
+    """Put each item into a set of trials of its own, unless there are few enough to go alone.
+
+    The sets have one size, so none holds another: each item is also tried without any one other.
+    """
+    if len(items) <= MAX_SITES_APART:
+        return []
+    sizes = range(1, SHARED_TRIALS // 2 + 1)
+    size = next((size for size in sizes if math.comb(SHARED_TRIALS, size) >= len(items)), sizes[-1])
+    companies: list[list[Steered]] = [[] for _ in range(SHARED_TRIALS)]
+    for item, members in zip(items, itertools.combinations(companies, size), strict=False):
+        for company in members:
+            company.append(item)
+    return companies
+
+
+def _with(base: Trial, added: list[Steered]) -> Trial:
+    sites = {source.site for source, _ in added}
+    return Trial((*(item for item in base.steers if item[0].site not in sites), *added))

@@ -1,0 +1,1 @@
+"""What is Linux's business: processes, the sandbox, and what a cached result depends on."""

@@ -1,0 +1,1 @@
+"""Watches one rank on hollow tensors, and writes down each step."""

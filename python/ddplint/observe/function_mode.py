@@ -1,0 +1,159 @@
+"""Sees every torch call that Python makes: parameter reads, cuts, and values that reach Python."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from ddplint.observe import taint
+from ddplint.observe.autograd_runs import AutogradRuns
+from ddplint.observe.sites import Stack, here
+from ddplint.observe.untraced import untraced
+from ddplint.observe.variation import Variation
+from ddplint.patches import torch_private
+from ddplint.patches.torch_private import unobserved
+from ddplint.programs.watched import Watch, watched
+
+_READS_VALUES = {"item", "tolist", "numpy", "__array__", "__float__", "__int__", "__index__", "__bool__"}
+_LENDS_METADATA = {"type_as", "expand_as", "view_as", "reshape_as", "to"}
+_PRODUCTS = {"mul", "__mul__", "__rmul__"}
+_NOT_USES = {"grad", "_grad", "_base", "backward", "__deepcopy__"}
+Handler = Callable[[Any, Any, Any], Any]
+
+
+class CallMode(TorchFunctionMode):
+    def __init__(self, runs: AutogradRuns, variation: Variation) -> None:
+        super().__init__()
+        self.runs, self.recorder, self.variation = runs, runs.recorder, variation
+        self.grad_disabled_at: Stack | None = None
+        self._handlers: dict[Any, Handler] = {
+            Tensor.requires_grad_: self._set_requires_grad,
+            Tensor.requires_grad.__set__: self._set_requires_grad,
+            Tensor.data.__set__: self._set_data,
+            Tensor.grad.__set__: self._set_grad,
+            Tensor.detach_: self._detach_in_place,
+            Tensor.register_hook: self._add_hook,
+            Tensor.register_post_accumulate_grad_hook: self._add_hook,
+            Tensor.retain_grad: self._add_hook,
+            Tensor.cuda: lambda func, args, kwargs: args[0],
+            Tensor.pin_memory: lambda func, args, kwargs: args[0],
+            torch_private.set_grad_enabled: self._set_grad_enabled,
+        }
+        enter = torch.inference_mode.__enter__
+
+        def enter_inference(mode: Any) -> None:
+            self.grad_disabled_at = here()
+            enter(mode)
+
+        torch.inference_mode.__enter__ = enter_inference
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if handler := self._handlers.get(func):
+            return handler(func, args, kwargs)
+        name = getattr(func, "__name__", "")
+        if name == "__get__":
+            name = getattr(func.__self__, "__name__", "")
+        if "device" in kwargs:
+            kwargs = {**kwargs, "device": on_cpu(kwargs["device"])}
+        if name in ("to", "_parse_to"):
+            args = tuple(map(on_cpu, args))
+        result = func(*args, **kwargs)
+        if self.recorder.active and name not in _NOT_USES:
+            untraced(self._note_use, name, args, kwargs, result)
+            if name in _READS_VALUES:
+                return self._read_values(name, args[0], result)
+        return result
+
+    def _note_use(self, name: str, args: Any, kwargs: Any, result: Any) -> None:
+        outputs = taint.tensors_in([args[0] if name == "__setitem__" else result])
+        if not outputs and name not in _READS_VALUES:
+            return  # Only a shape, a dtype or the like was asked for.
+        live = [tensor for tensor in taint.tensors_in((*args, *kwargs.values())) if tensor.requires_grad]
+        if not live or torch_private.in_functorch_transform():
+            return
+        recorder, enabled = self.recorder, torch.is_grad_enabled()
+        if name == "data" and not recorder.forward_depth and args[0].grad_fn is None:
+            return  # An optimizer or an average that keeps its own copy of the weights.
+        for tensor in live:
+            if tensor.grad_fn is None and (enabled or recorder.forward_depth or self.runs.function):
+                recorder.read(tensor)
+        if self.runs.function and not enabled:
+            self.runs.function.used.update(dict.fromkeys(recorder.nodes_of(live)))
+        elif not enabled:
+            # Outside forward these are optimizers, averages and logging, which cut nothing that was wanted.
+            if recorder.forward_depth:
+                recorder.cut("no_grad", name, recorder.nodes_of(live), here(), self.grad_disabled_at)
+        elif not any(output.requires_grad for output in outputs):
+            recorder.cut("operation", name, recorder.nodes_of(live), here())
+        elif name in _LENDS_METADATA:
+            recorder.cut("operation", name, recorder.nodes_of(t for t in live if t is not args[0]), here())
+        elif name in _PRODUCTS and any(type(factor) in (int, float) and factor == 0 for factor in args):
+            recorder.zeroing += recorder.nodes_of(outputs)
+
+    def _read_values(self, name: str, tensor: Tensor, result: Any) -> Any:
+        bits, variation = taint.of(tensor), self.variation
+        if name == "__bool__":
+            return variation.truth(bits, result)
+        if name in ("tolist", "numpy", "__array__"):
+            variation.escape(bits, tensor.numel())
+        watch = getattr(taint.storage_of(tensor), "watch", None)
+        if bits & taint.INVENTED:
+            watch = dataclasses.replace(watch or Watch(), on_outcome=variation.compare_invented)
+        if name == "item" and isinstance(result, bool):
+            return variation.truth(bits, result)
+        if watch and name == "tolist" and tensor.dim() == 1:
+            return [watched(value, watch) for value in result]
+        return watched(result, watch) if watch and name == "item" else result
+
+    def _set_requires_grad(self, func: Any, args: Any, kwargs: Any) -> Any:
+        tensor, before = args[0], args[0].requires_grad
+        result = func(*args, **kwargs)
+        if tensor.requires_grad != before and isinstance(tensor, torch.nn.Parameter):
+            if not self.recorder.active and before:
+                self.recorder.parameters.frozen_at[id(tensor)] = tensor, here()
+            elif not self.recorder.active:
+                self.recorder.parameters.frozen_at.pop(id(tensor), None)
+            elif tracked := self.recorder.parameters.find(tensor):
+                self.recorder.add_change("freeze" if before else "thaw", [tracked.key])
+        return result
+
+    def _set_data(self, func: Any, args: Any, kwargs: Any) -> Any:
+        parameters = self.recorder.parameters
+        tracked = parameters.by_tensor.get(id(args[0]))
+        is_cast = args[0].dtype != args[1].dtype
+        func(*args, **kwargs)
+        if tracked and is_cast:
+            self.recorder.add_change("cast", [tracked.key, parameters.renew(tracked).key])
+
+    def _set_grad(self, func: Any, args: Any, kwargs: Any) -> Any:
+        if self.recorder.active:
+            self.runs.gradients.written_at[id(args[0])] = here()
+        return func(*args, **kwargs)
+
+    def _detach_in_place(self, func: Any, args: Any, kwargs: Any) -> Any:
+        if self.recorder.active:
+            with unobserved():
+                self.recorder.cut("operation", "detach_", self.recorder.nodes_of(args[:1]), here())
+        return func(*args, **kwargs)
+
+    def _add_hook(self, func: Any, args: Any, kwargs: Any) -> Any:
+        self.runs.plain.forget()
+        return func(*args, **kwargs)
+
+    def _set_grad_enabled(self, func: Any, args: Any, kwargs: Any) -> Any:
+        if self.recorder.active and torch.is_grad_enabled() and not args[0]:
+            self.grad_disabled_at = here()
+        return func(*args, **kwargs)
+
+
+def on_cpu(device: Any) -> Any:
+    """A job written for GPUs is checked on a machine without any."""
+    if type(device) is int or (isinstance(device, (str, torch.device)) and str(device).startswith("cuda")):
+        return torch.device("cpu")
+    return device

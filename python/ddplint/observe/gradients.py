@@ -1,0 +1,79 @@
+"""Notices what the job itself does to `.grad`, by comparing before and after."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from ddplint.explore.protocol import ParameterKey
+from ddplint.observe import taint
+from ddplint.observe.recorder import Recorder
+from ddplint.observe.sites import Stack, here
+from ddplint.patches.torch_private import unobserved
+
+
+class Gradients:
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder = recorder
+        self.written_at: dict[int, Stack] = {}
+        self._defined: set[ParameterKey] = set()
+
+    def begin_step(self) -> None:
+        with unobserved():
+            for tracked in self.recorder.parameters.by_tensor.values():
+                tracked.tensor.grad = None
+        self.written_at, self._defined = {}, set()
+
+    def flush(self, after_backward: bool = False) -> None:
+        """Record the writes since the last call. Those of a backward are the reducer's business."""
+        writes: dict[tuple[str, Any], list[ParameterKey]] = defaultdict(list)
+        with unobserved():
+            grads = [(t, t.tensor.grad) for t in self.recorder.parameters.by_tensor.values()]
+            for tracked, grad in grads:
+                bits = None if grad is None else taint.of(grad)
+                if value := _written(bits, tracked.key in self._defined, after_backward):
+                    in_place = None if grad is None else getattr(taint.storage_of(grad), "written_at", None)
+                    writes[value, in_place or self.written_at.get(id(tracked.tensor))].append(tracked.key)
+            self._defined = {tracked.key for tracked, grad in grads if grad is not None}
+            for _, grad in grads:
+                if grad is not None:
+                    taint.put(grad, taint.GRADIENT)
+        for (value, stack), keys in writes.items():
+            self.recorder.add_event("gradient", value=value, parameters=keys, stack=stack or here())
+
+    def update(self, step: Callable[..., Any], optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        """Stands in for an optimizer's `step`, which reads the gradients once its closure has run."""
+        closure = kwargs.get("closure", args[0] if args else None)
+        if not callable(closure):
+            self.consume(self.keys_of(optimizer))
+            return step(optimizer, *args, **kwargs)
+
+        def observed() -> Any:
+            loss = closure()
+            self.consume(self.keys_of(optimizer))
+            return loss
+
+        if args:
+            return step(optimizer, observed, *args[1:], **kwargs)
+        return step(optimizer, **{**kwargs, "closure": observed})
+
+    def keys_of(self, optimizer: Any) -> list[ParameterKey]:
+        known = self.recorder.parameters.by_tensor
+        tensors = (tensor for group in optimizer.param_groups for tensor in group["params"])
+        return [known[id(tensor)].key for tensor in tensors if id(tensor) in known]
+
+    def consume(self, keys: list[ParameterKey]) -> None:
+        if self.recorder.active:
+            self.flush()
+            self.recorder.add_event("update", parameters=keys, stack=here())
+
+
+def _written(bits: int | None, was_defined: bool, after_backward: bool) -> str | None:
+    if bits is None:
+        return "none" if was_defined else None
+    if after_backward:
+        return "agreed" if bits & (taint.AGREED | taint.LOCAL | taint.GRADIENT) == taint.AGREED else None
+    if bits & taint.LOCAL:
+        return "local"
+    return None if bits & taint.GRADIENT else "agreed"

@@ -1,0 +1,150 @@
+"""Builds one execution: autograd's own nodes, and the events, cuts and reads that refer to them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from ddplint.explore.protocol import Fields, ParameterKey
+from ddplint.observe.parameters import Parameters, Tracked
+from ddplint.observe.sites import Stack, here
+from ddplint.patches.torch_private import CustomFunctionNode, sequence_number
+
+_NODE_FIELDS = {"node", "segment"}
+_NODE_LIST_FIELDS = {"nodes", "roots", "inputs", "captured", "zeroing"}
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self.parameters = Parameters()
+        self.active = False
+        self.forward_depth = 0
+        self.events: list[Fields] = []
+        self.limits: list[Fields] = []
+        self.caveats: list[str] = []
+        self._clear()
+
+    def _clear(self) -> None:
+        self.segments: list[Fields] = []
+        self.zeroing: list[Any] = []
+        self.buffers_overwritten = False
+        self.reached: list[Tracked] = []
+        self._edges: dict[Any, list[Any] | ParameterKey] = {}
+        self._order: dict[Any, int] = {}
+        self._cuts: dict[tuple[Any, ...], dict[Any, None]] = {}
+        self._reads: dict[ParameterKey, Fields] = {}
+
+    def begin_step(self) -> None:
+        # Collectives made while the job was built count towards its first step.
+        self.events = [event for event in self.events if event["type"] == "collective"]
+        self._clear()
+        self.active = True
+
+    def add_event(self, type: str, **fields: Any) -> Fields:
+        self.events.append({"type": type, **fields})
+        return self.events[-1]
+
+    def add_change(self, kind: str, parameters: list[ParameterKey]) -> None:
+        change = {"type": "change", "kind": kind, "stack": here()}
+        if self.events and change.items() <= self.events[-1].items():
+            self.events[-1]["parameters"] += parameters
+        else:
+            self.add_event(**change, parameters=list(parameters))  # type: ignore[arg-type]
+
+    def give_up(self, message: str) -> None:
+        self.limits.append({"message": message, "stack": here()})
+
+    def remark(self, caveat: str) -> None:
+        if caveat not in self.caveats:
+            self.caveats.append(caveat)
+
+    def node_of(self, tensor: Any) -> Any:
+        """The node that `tensor` sends its gradient to, if a parameter can lie behind it."""
+        if not isinstance(tensor, torch.Tensor):
+            return tensor.node  # A GradientEdge.
+        if isinstance(tensor.grad_fn, CustomFunctionNode):
+            self.walk([tensor.grad_fn])  # In an older torch, holding it does not keep its edges.
+        if tensor.grad_fn is not None or not tensor.requires_grad:
+            return tensor.grad_fn
+        tracked = self.parameters.find(tensor)
+        return self.parameters.node(tracked) if tracked else None
+
+    def nodes_of(self, tensors: Iterable[Any]) -> list[Any]:
+        return [node for node in map(self.node_of, tensors) if node is not None]
+
+    def walk(self, roots: Iterable[Any]) -> None:
+        pending = list(roots)
+        while pending:
+            node = pending.pop()
+            if node in self._edges:
+                continue
+            following = [after for after, _ in node.next_functions if after is not None]
+            is_leaf = not following and hasattr(node, "variable")
+            tracked = self.parameters.owner_of(node) if is_leaf else None
+            if tracked:
+                self.reached.append(tracked)
+            self._edges[node] = tracked.key if tracked else following
+            self._order[node] = sequence_number(node)
+            pending += following
+
+    def behind(self, roots: Iterable[Any]) -> list[Any]:
+        """These nodes, which have been walked, and all that they pass gradient to."""
+        found = list(dict.fromkeys(roots))
+        seen = set(found)
+        for node in found:
+            following = self._edges[node]
+            for after in following if isinstance(following, list) else ():
+                if after not in seen:
+                    seen.add(after)
+                    found.append(after)
+        return found
+
+    def read(self, tensor: torch.Tensor) -> None:
+        tracked = self.parameters.find(tensor)
+        if tracked is None:
+            return
+        inside, known = self.forward_depth > 0, self._reads.get(tracked.key)
+        if known is None or (inside and not known["in_forward"]):
+            self._reads[tracked.key] = {"parameter": tracked.key, "stack": here(), "in_forward": inside}
+
+    def cut(self, reason: str, operation: str, nodes: list[Any], stack: Stack, context: Any = None) -> None:
+        if nodes:
+            self._cuts.setdefault((reason, operation, stack, context), {}).update(dict.fromkeys(nodes))
+
+    def end_step(self) -> Fields:
+        self.active = False
+        cuts = [
+            {
+                "reason": reason,
+                "operation": operation,
+                "nodes": list(nodes),
+                "stack": stack,
+                "context": context,
+            }
+            for (reason, operation, stack, context), nodes in self._cuts.items()
+        ]
+        body = {"events": self.events, "cuts": cuts, "segments": self.segments, "zeroing": self.zeroing}
+        _map_nodes(body, lambda node: self.walk([node]))
+        order = sorted(self._edges, key=self._order.__getitem__)
+        ids = {node: index for index, node in enumerate(order)}
+        edges = (self._edges[node] for node in order)
+        execution = {
+            "nodes": [[ids[after] for after in edge] if isinstance(edge, list) else edge for edge in edges],
+            **_map_nodes(body, ids.__getitem__),
+            "reads": list(self._reads.values()),
+        }
+        self.events = []
+        self._clear()
+        return execution
+
+
+def _map_nodes(value: Any, convert: Any, field: str = "") -> Any:
+    if field in _NODE_LIST_FIELDS:
+        return [convert(node) for node in value]
+    if field in _NODE_FIELDS:
+        return None if value is None else convert(value)
+    if isinstance(value, dict):
+        return {key: _map_nodes(item, convert, key) for key, item in value.items()}
+    return [_map_nodes(item, convert) for item in value] if isinstance(value, list) else value

@@ -1,0 +1,1 @@
+"""Every name of torch's or a library's that ddplint replaces goes through `registry`."""

@@ -1,0 +1,105 @@
+"""Keeps large tensors hollow on their way from and to files."""
+
+from __future__ import annotations
+
+import os
+import sys
+import zipfile
+from typing import Any
+
+import torch
+from torch import nn
+
+from ddplint.observe.hollow import LIMIT
+from ddplint.patches.hub import ABSENT
+from ddplint.patches.registry import around, on_import
+from ddplint.patches.saving import HOLLOW_KEY, save_small, save_small_safetensors
+from ddplint.patches.torch_private import NO_KEYS_MISSED, tree_map
+
+_DTYPES = {"F64": torch.float64, "F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
+
+
+class AbsentWeights(dict[str, Any]):
+    """A state dict that was not downloaded. Loading it leaves a model as it is."""
+
+
+def keep_real() -> None:
+    """No tensor counts as large from now on."""
+    global LIMIT
+    LIMIT = sys.maxsize
+
+
+def install() -> None:
+    around(torch, "load", _load)
+    around(torch, "save", save_small)
+    around(nn.Module, "load_state_dict", _load_state_dict)
+    torch.hub.load_state_dict_from_url = lambda *args, **kwargs: AbsentWeights()
+    on_import("safetensors", lambda module: around(module, "safe_open", _SafeTensors))
+    on_import("safetensors.torch", _patch_safetensors)
+
+
+def _is_absent(file: Any) -> bool:
+    if not isinstance(file, (str, os.PathLike)) or os.path.getsize(file) != len(ABSENT):
+        return False
+    with open(file, "rb") as stream:
+        return stream.read() == ABSENT
+
+
+def _load_state_dict(load: Any, module: nn.Module, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
+    return (
+        NO_KEYS_MISSED if isinstance(state_dict, AbsentWeights) else load(module, state_dict, *args, **kwargs)
+    )
+
+
+def _load(load: Any, f: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:
+    if _is_absent(f):
+        return AbsentWeights()
+    if isinstance(f, (str, os.PathLike)) and zipfile.is_zipfile(f):
+        f, kwargs = os.fspath(f), {**kwargs, "mmap": True}  # So the large ones are never read.
+
+    def hollowed(value: Any) -> Any:
+        is_large = type(value) is torch.Tensor and value.is_floating_point() and value.numel() > LIMIT
+        return torch.empty(value.shape, dtype=value.dtype) if is_large and not value.is_sparse else value
+
+    loaded = load(f, "cpu", *args, **kwargs)
+    return _map_in_place(hollowed, loaded) if isinstance(loaded, dict) else loaded
+
+
+def _map_in_place(convert: Any, state: dict[Any, Any]) -> dict[Any, Any]:
+    """A state dict has attributes of its own, which a copy would lose."""
+    for key, value in state.items():
+        state[key] = _map_in_place(convert, value) if isinstance(value, dict) else tree_map(convert, value)
+    return state
+
+
+def _patch_safetensors(module: Any) -> None:
+    def load_file(load: Any, filename: Any, *args: Any, **kwargs: Any) -> Any:
+        if _is_absent(filename):
+            return AbsentWeights()
+        with module.safe_open(filename, framework="pt") as file:
+            return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+
+    around(module, "save_file", lambda _, *args, **kwargs: save_small_safetensors(*args, **kwargs))
+    around(module, "load_file", load_file)
+
+
+class _SafeTensors:
+    def __init__(self, open_file: Any, filename: Any, framework: str, *args: Any, **kwargs: Any) -> None:
+        self._file = open_file(os.path.realpath(filename), framework)
+        self._is_torch = framework in ("pt", "torch", "pytorch")
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
+
+    def __enter__(self) -> _SafeTensors:
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._file.__exit__(*error)
+
+    def get_tensor(self, name: str) -> Any:
+        part, saved = self._file.get_slice(name), (self._file.metadata() or {}).get(HOLLOW_KEY.format(name))
+        shape = torch.Size(map(int, saved.split()) if saved else part.get_shape())
+        if self._is_torch and part.get_dtype() in _DTYPES and shape.numel() > LIMIT:
+            return torch.empty(shape, dtype=_DTYPES[part.get_dtype()])
+        return self._file.get_tensor(name)

@@ -1,0 +1,51 @@
+"""Runs one Python process of the command under capture: attach -m|-c|-- PROGRAM ARGS...
+
+Every process does this. The first to ask for its rank becomes the explorer, and the others never
+notice anything but hollow tensors and made-up GPUs.
+"""
+
+from __future__ import annotations
+
+import gc
+import importlib.util
+import pkgutil
+import sys
+
+from ddplint.host import overlay, processes
+from ddplint.host.requirements import why_unusable
+from ddplint.programs import script as program
+from ddplint.programs.settings import Settings
+
+
+def main() -> None:
+    kind, name, *arguments = sys.argv[1:]
+    settings = Settings.inherited()
+    if settings.overlay:
+        overlay.install(settings.overlay)
+    if reason := why_unusable():
+        settings.file(".error").write_text(reason, errors="replace")
+        if importlib.util.find_spec("torch"):  # It would train for real, unobserved.
+            settings.file(".done").touch()
+            sys.exit(1)
+        try:  # It may be a launcher that starts another interpreter.
+            program.run(kind, name, arguments)
+        except Exception as error:
+            sys.exit(f"{type(error).__name__}: {error}")
+        settings.file(".error").unlink(missing_ok=True)
+        return
+
+    gc.set_threshold(100_000)  # The libraries make millions of objects on import, and hardly any garbage.
+    processes.end_with_parent()
+    process = pkgutil.resolve_name(settings.process_class)(settings)
+    try:
+        program.run(kind, name, arguments)
+    except BaseException as error:
+        process.finish(error)
+        if isinstance(error, SystemExit):
+            raise
+        sys.exit(1)  # `finish` has kept the traceback.
+    process.finish(None)
+
+
+if __name__ == "__main__":
+    main()

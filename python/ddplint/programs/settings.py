@@ -1,0 +1,48 @@
+"""What the launcher tells each Python process of the command."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+VARIABLE = "DDPLINT_SCRIPT"
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    stem: str
+    gpus: int
+    deadline: float
+    hollow: bool
+    overlay: str
+    process_class: str = "ddplint.explore.script_process:ScriptProcess"
+    """Each process makes one from these settings, and calls its `finish` when the program has ended."""
+
+    def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
+        """Those that make a Python process attach itself."""
+
+        def first(name: str, folder: object) -> dict[str, str]:
+            return {name: os.pathsep.join(filter(None, (str(folder), environment.get(name))))}
+
+        return {
+            VARIABLE: json.dumps(dataclasses.asdict(self)),
+            **first("PYTHONPATH", Path(__file__).with_name("hook")),
+            **first("PATH", os.path.dirname(sys.executable)),
+            # Neither CUDA nor a thread pool survives a fork, and compiled code would hide its calls.
+            "CUDA_VISIBLE_DEVICES": "",
+            "OMP_NUM_THREADS": "1",
+            "TOKENIZERS_PARALLELISM": "false",
+            "TORCHDYNAMO_DISABLE": "1",
+            "PYTHONUNBUFFERED": "1",
+        }
+
+    @staticmethod
+    def inherited() -> Settings:
+        return Settings(**json.loads(os.environ[VARIABLE]))
+
+    def file(self, suffix: str) -> Path:
+        return Path(self.stem).with_suffix(suffix)

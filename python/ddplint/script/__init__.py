@@ -1,1 +1,0 @@
-"""Captures an unmodified training script; docs/run.md says how."""

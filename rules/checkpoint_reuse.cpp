@@ -11,7 +11,8 @@ std::optional<Diagnosis> checkpointReuse(Evidence &evidence, const Symptom &symp
   Diagnosis diagnosis{
       .message = "{} [is|are] used in a reentrant checkpoint and again elsewhere",
       .place = {second != kNone ? second : first, "each call runs a backward of its own"},
-      .help = "pass use_reentrant=False"};
+      .help = "pass use_reentrant=False",
+      .cause = Cause::reentrant_checkpoint};
   if (first != kNone && second != kNone)
     diagnosis.notes.push_back({first, "another checkpoint uses them here", Pointer::Pick::user});
   if (symptom.is(Failure::Kind::silent_divergence))

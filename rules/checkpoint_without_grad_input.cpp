@@ -9,7 +9,8 @@ std::optional<Diagnosis> checkpointWithoutGradInput(Evidence &evidence, const Sy
 
   Diagnosis diagnosis{.message = "{} never [receives|receive] a gradient",
                       .place = {absence.stack, "reentrant, and no tensor argument requires grad"},
-                      .help = "pass use_reentrant=False"};
+                      .help = "pass use_reentrant=False",
+                      .cause = Cause::reentrant_checkpoint};
   // Parameters are listed roughly in the order of their use.
   for (Id earlier = symptom.parameter(); earlier >= 0; --earlier)
     if (const Id frozen_at = evidence.graph.parameters[earlier].frozen_at; frozen_at != kNone) {

@@ -15,6 +15,7 @@ std::optional<Diagnosis> missedByUnusedSearch(Evidence &evidence, const Symptom 
     diagnosis.place = {evidence.segmentStack(symptom, symptom.culprit->segment),
                        "the search cannot look inside a reentrant checkpoint"};
     diagnosis.help = "pass use_reentrant=False";
+    diagnosis.cause = Cause::reentrant_checkpoint;
   } else if (evidence.outputReaching(symptom, [](const Output &) { return true; })) {
     diagnosis.place = {forward->returned_at,
                        "a parameter that is returned as it is has no graph to search"};

@@ -40,6 +40,9 @@ struct Pointer {
   Pick pick = Pick::innermost;
 };
 
+/// A cause that has a fix of its own, whichever rule reports it.
+enum class Cause : std::uint8_t { other, reentrant_checkpoint, bypassed_wrapper };
+
 /// Diagnoses of one rule that have the same place become one finding.
 struct Diagnosis {
   /// `{}` becomes the parameter's name or their number, and `[a|b]` is `a` for one, `b` for more.
@@ -47,6 +50,7 @@ struct Diagnosis {
   Pointer place;
   std::vector<Pointer> notes;
   std::string help;
+  Cause cause = Cause::other;
   /// If set, the user's line in this stack decides what is merged, and not `place`.
   Id merge_at = kNone;
 };

@@ -1,6 +1,8 @@
 #include "rules/conditions.h"
 #include "rules/evidence.h"
 
+#include <algorithm>
+
 namespace ddplint {
 namespace {
 
@@ -40,12 +42,17 @@ Diagnosis countVaries(Evidence &evidence, const Symptom &symptom) {
   const Id use = read != nullptr ? read->stack : kNone;
   const Condition condition =
       evidence.conditions.find({failure.step()}, {failure.witness.front()[failure.rank]}, use);
-  return {.message =
-              "{} [takes|take] part in more or fewer backward runs than static_graph recorded",
-          .place = {condition.branch != kNone ? condition.branch : evidence.backwardStack(symptom),
-                    describe(condition)},
-          .notes = {{use, "used here"}, {evidence.backwardStack(symptom), "in this backward"}},
-          .help = "drop static_graph; if checkpoints made it necessary, pass use_reentrant=False"};
+  const bool checkpoints = std::ranges::any_of(
+      evidence.graph.executions, [](const Execution &each) { return !each.segments.empty(); });
+  return {
+      .message = "{} [takes|take] part in more or fewer backward runs than static_graph recorded",
+      .place = {condition.branch != kNone ? condition.branch : evidence.backwardStack(symptom),
+                describe(condition)},
+      .notes = {{use, "used here"}, {evidence.backwardStack(symptom), "in this backward"}},
+      .help = checkpoints
+                  ? "drop static_graph; if checkpoints made it necessary, pass use_reentrant=False"
+                  : "run the same backward calls in every step, or drop static_graph",
+      .cause = checkpoints ? Cause::reentrant_checkpoint : Cause::other};
 }
 
 } // namespace

@@ -25,7 +25,8 @@ Diagnosis bypassed(Evidence &evidence, const Symptom &symptom) {
   return {.place = {read != nullptr ? read->stack : evidence.backwardStack(symptom),
                     "this does not go through the wrapper", Pointer::Pick::outermost},
           .notes = {{evidence.backwardStack(symptom), "so the backward here is not reduced"}},
-          .help = "call the wrapper itself, not ddp.module or one of its methods"};
+          .help = "call the wrapper itself, not ddp.module or one of its methods",
+          .cause = Cause::bypassed_wrapper};
 }
 
 } // namespace

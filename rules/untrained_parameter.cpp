@@ -14,6 +14,8 @@ std::optional<Diagnosis> untrainedParameter(Evidence &evidence, const Symptom &s
                                ? "pass use_reentrant=False"
                                : "if they should train, connect them to the loss; if not, freeze "
                                  "them before wrapping",
+                   .cause = absence.kind == Absence::Kind::checkpoint ? Cause::reentrant_checkpoint
+                                                                      : Cause::other,
                    .merge_at = absence.mergeAt()};
 }
 

@@ -21,7 +21,8 @@ AnalysedTarget analysed(const LoadedTarget &loaded, Setting setting) {
   return {buildReport(loaded.target, *loaded.graph, setting), loaded.graph, loaded.isCode()};
 }
 
-/// For a target in which no edit was picked. A flag needs none where ddplint builds the wrapper.
+/// For a target in which the fix `name` has no edit. If it is a flag and ddplint builds the
+/// wrapper, changing `setting` applies it. Otherwise the target gets an error.
 void switchFlagOrFail(const std::string &name, const AnalysedTarget &target, Workspace &workspace,
                       LoadedTarget &loaded, Setting &setting) {
   if (!target.graph)

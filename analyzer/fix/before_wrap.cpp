@@ -14,7 +14,7 @@ bool isPlainName(const Syntax &node) {
 
 Lines assignment(const std::string &names, const Syntax &value) {
   Lines lines = linesOf(value);
-  // A value that is not one call may owe its line breaks to the parentheses around it.
+  // Outside a call's own parentheses, a line break is legal only inside new ones.
   const Syntax *function = value.child("func");
   if (lines.size() > 1 && (function == nullptr || function->last_line != value.line)) {
     for (std::string &line : lines)
@@ -33,8 +33,9 @@ std::string nameForModel(const Syntax &place) {
   return freshName(place, "model");
 }
 
-/// `value` is the model, or with `is_pair` the model and the step. Naming it is a splice of its
-/// own, so that the fixes for several findings can share it.
+/// Inserts the lines from `write` above the statement that holds `value`, which is the model, or
+/// with `is_pair` the model and the step. A value without a name is first assigned to a variable.
+/// That assignment is a splice of its own, so that the fixes for several findings can share it.
 Splices insertAbove(const Syntax &value, bool is_pair, Writer write) {
   const Syntax &statement = *value.enclosingStatement();
   if (!is_pair && isPlainName(value))
@@ -55,7 +56,7 @@ Splices insertAbove(const Syntax &value, bool is_pair, Writer write) {
   return result;
 }
 
-/// The arguments of `call` that may be a model. Which one it is shows when each is tried.
+/// The arguments of `call` that may be a model. Trying each edit shows which one is.
 std::vector<const Syntax *> modelArguments(const Syntax &call) {
   for (const char *name : {"module", "model"})
     if (const Syntax *keyword = call.keyword(name))
@@ -126,7 +127,7 @@ void addBeforeWrap(Proposal &proposal, const Subject &subject, const Names &name
       if (const Syntax *init = modelInit(subject, *wrapper); init && init->child("args"))
         add(insertAfter(*init->all("body").back(), write(init->child("args")->name, *init)));
     } else if (const Syntax *job = subject.jobFunction()) {
-      // Which of several returns the job takes shows when each is tried.
+      // Trying an edit at each `return` shows which one the job takes.
       const auto returns = returnsOf(*job);
       for (const Syntax *statement : llvm::reverse(returns)) {
         const Syntax &value = *statement->child("value");

@@ -39,8 +39,7 @@ std::size_t startWithComment(const Syntax &statement) {
 
 bool bindsAsTightlyAsPlus(const Syntax &node) {
   if (node.kind == "BinOp" || node.kind == "UnaryOp")
-    return !llvm::StringRef(node.name).startswith("Bit") &&
-           !llvm::StringRef(node.name).endswith("Shift") && node.name != "Not";
+    return !startsWith(node.name, "Bit") && !endsWith(node.name, "Shift") && node.name != "Not";
   return node.kind == "Name" || node.kind == "Call" || node.kind == "Attribute" ||
          node.kind == "Subscript";
 }
@@ -57,14 +56,14 @@ std::optional<Splices> insertBefore(const Syntax &statement, const Lines &lines)
   const std::string newline = source.newline();
   std::string indent = source.indentAt(statement.begin).str();
   if (startsLine(statement)) {
-    if (llvm::StringRef(statement.text()).startswith("elif"))
+    if (startsWith(statement.text(), "elif"))
       return std::nullopt;
     const std::size_t start = startWithComment(statement);
     return Splices{{&source, start, start, render(lines, indent, unit, newline)}};
   }
   // As in `if small: return model, step`.
   const llvm::StringRef header = llvm::StringRef(source.text).take_front(statement.begin).rtrim();
-  if (!header.endswith(":"))
+  if (!endsWith(header, ":"))
     return std::nullopt;
   indent += unit;
   return Splices{{&source, header.size(), statement.begin,
@@ -92,7 +91,7 @@ Lines linesOf(const Syntax &node, const Splices &splices) {
       .drop_back(source.text.size() - node.end)
       .drop_front(node.begin)
       .split(parts, source.newline());
-  // The inside of a long string must not move, so such a node stays one piece.
+  // Indenting the lines of a triple-quoted string would change it, so such a node is not split.
   if (node.text().contains("\"\"\"") || node.text().contains("'''"))
     return {llvm::join(parts, source.newline())};
   Lines lines;
@@ -122,7 +121,7 @@ Splice setKeyword(const Syntax &call, const std::string &name, const std::string
   if (last == nullptr)
     return {&source, call.end - 1, call.end - 1, name + "=" + value};
 
-  // A node ends before the parentheses around it.
+  // The last argument's range leaves out any parentheses around it, so step over them.
   std::size_t at = last->end;
   while (at + 1 < call.end && source.text[at] == ')')
     ++at;
@@ -135,7 +134,7 @@ Splice removeKeyword(const Syntax &keyword) {
   const Source &source = *keyword.source;
   const llvm::StringRef text = source.text;
   const llvm::StringRef before = text.take_front(keyword.begin).rtrim(" \t");
-  if (before.endswith(","))
+  if (endsWith(before, ","))
     return {&source, before.size() - 1, keyword.end, ""};
   llvm::StringRef after = text.drop_front(keyword.end).ltrim(" \t");
   after.consume_front(",");

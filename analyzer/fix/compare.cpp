@@ -7,7 +7,7 @@
 namespace ddplint {
 namespace {
 
-/// Each rule with each parameter that it names; with an empty name if it names none.
+/// The report's findings as pairs of rule and parameter. The parameter is empty if there is none.
 std::multiset<std::pair<std::string, std::string>> complaints(const TargetReport &report,
                                                               bool errors_only) {
   std::multiset<std::pair<std::string, std::string>> found;
@@ -44,6 +44,7 @@ bool doesNoHarm(const TargetReport &before, const TargetReport &after) {
   auto has = gradients(after);
   return llvm::all_of(had, [&](const auto &entry) {
     const auto &[name, gradient] = entry;
+    // A parameter may stop training if it is not known to have trained, or the job freezes it.
     const auto excuses = [&](const auto &complaint) {
       return complaint.second == entry.first &&
              (entry.second == Gradient::unknown ||

@@ -15,7 +15,7 @@
 namespace ddplint {
 namespace {
 
-/// Fixes that overlap take a round each.
+/// Of two fixes that edit the same text, the second has to wait for the next round.
 constexpr int kMaxRounds = 8;
 
 class Fixer {

@@ -1,4 +1,5 @@
-// Setting and dropping DDP's flags. Every analysis judges all settings, so these come checked.
+// Setting and dropping DDP's flags. The analysis has judged the job under every setting, so such
+// a fix counts as checked even where it has no edit to try.
 #include "fix/proposal.h"
 
 #include "rules/frameworks.h"
@@ -24,7 +25,8 @@ Fix describe(Setting from, Setting to) {
           .snippet = std::string("DistributedDataParallel(model, ") + name(to) + "=True)"};
 }
 
-/// `spelling` is the framework's; empty where dropping the present flag is all that it takes.
+/// Rewords `fix` for the framework that builds the wrapper. `spelling` is how that framework asks
+/// for the setting `to`, and is empty if that is its default.
 void respell(Fix &fix, const Wrapper &wrapper, Setting from, Setting to,
              const std::string &spelling) {
   const std::string old = spellSetting(wrapper, from).value_or(name(from));
@@ -62,8 +64,8 @@ std::optional<Proposal> switchSetting(const Subject &subject, const Finding &fin
 
   Proposal proposal{describe(from, setting)};
   proposal.fix.applicability = Fix::Applicability::unsafe;
-  if (remedyOf(finding.rule) == Remedy::drop_flag)
-    subject.vouchFor(proposal.fix);
+  if (setting == Setting::plain)
+    proposal.doubt = "data or arguments that were not analysed may need the flag";
   if (isBuiltByFramework(wrapper))
     respell(proposal.fix, wrapper, from, setting, *spelling);
   else if (const Syntax *call = subject.constructorCall(wrapper))

@@ -1,6 +1,8 @@
 // Freezing before the wrap, so that DDP does not wait for a parameter.
 #include "fix/proposal.h"
 
+#include "fix/safe_freeze.h"
+
 #include <llvm/ADT/STLExtras.h>
 
 namespace ddplint {
@@ -28,7 +30,8 @@ Lines freezeLines(const std::string &model, const std::vector<Part> &parts, bool
 
 void addFreezes(Proposal &proposal, const Subject &subject, const Names &names) {
   const std::vector<Part> modules = cover(names, subject.trainableExcept(names));
-  // A module may also hold a weight that is tied to one in use, which its names do not show.
+  // Freezing a whole module is wrong if it shares a weight with a module in use, which the names
+  // do not show. So freezing each parameter on its own is tried next.
   std::vector<Part> parameters;
   for (const std::string &name : names)
     parameters.push_back({name});
@@ -52,6 +55,20 @@ bool neverTrain(const Subject &subject, const Names &names) {
   return true;
 }
 
+/// Makes the edit that `find` returns the proposal's first way, or else records why there is none.
+void addSafeWay(Proposal &proposal, const Subject &subject, const Names &names,
+                SafeEdit (*find)(const Subject &, const Names &)) {
+  const bool saw_all =
+      subject.report.ownVerdict().limits.empty() &&
+      llvm::none_of(subject.graph.caveats, [](const Remark &each) { return each.hides_branches; });
+  SafeEdit edit = find(subject, names);
+  if (!edit.splices.empty() && !saw_all)
+    edit = {.doubt = "training may take branches that were not analysed"};
+  proposal.first_way_is_safe = !edit.splices.empty();
+  proposal.doubt = edit.doubt;
+  proposal.addWay(std::move(edit.splices));
+}
+
 } // namespace
 
 Proposal freezeUnused(const Subject &subject, const Finding &finding) {
@@ -60,13 +77,12 @@ Proposal freezeUnused(const Subject &subject, const Finding &finding) {
       {.name = "freeze",
        .title = "if they are not meant to train, freeze them before wrapping",
        .applicability = Applicability::unsafe,
-       .effect =
-           "training stays as it is, at no cost; if they were meant to train, this hides that "
-           "they do not",
+       .effect = "the steps that were analysed train as before, at no cost; if they were meant to "
+                 "train, this hides that they do not",
        .leaves_untrained = true}};
-  // Where a gradient is cut or an output ignored, the likelier mistake is the cut.
+  // If a gradient is cut or an output ignored, the layer was probably meant to train.
   if (remedyOf(finding.rule) == Remedy::freeze && neverTrain(subject, names))
-    subject.vouchFor(proposal.fix);
+    addSafeWay(proposal, subject, names, freezeDeadLayers);
   addFreezes(proposal, subject, names);
   return proposal;
 }
@@ -78,11 +94,11 @@ Proposal freezeEarlier(const Subject &subject, const Finding &finding) {
       {.name = "freeze",
        .title = "freeze them before wrapping",
        .applicability = Applicability::unsafe,
-       .effect = never_train ? "training stays as it is, at no cost"
+       .effect = never_train ? "the steps that were analysed train as before, at no cost"
                              : "they no longer train in the steps before the job freezes them",
        .leaves_untrained = !never_train}};
   if (never_train)
-    subject.vouchFor(proposal.fix);
+    addSafeWay(proposal, subject, names, repeatFreezeBeforeWrap);
   const auto freezes = subject.changes(ParameterChange::Kind::freeze, names);
   const bool by_train_method = llvm::any_of(freezes, [&](const ParameterChange *change) {
     return change->stack != kNone && llvm::any_of(subject.graph.stacks[change->stack], [&](Id id) {
@@ -91,8 +107,7 @@ Proposal freezeEarlier(const Subject &subject, const Finding &finding) {
   });
   if (by_train_method)
     addBeforeWrap(proposal, subject, names, [](const std::string &model, const Syntax &) {
-      return Lines{"# train() freezes parameters, which has to happen before DDP lists them.",
-                   model + ".train()"};
+      return Lines{kTrainFirstComment, model + ".train()"};
     });
   addFreezes(proposal, subject, names);
   return proposal;

@@ -8,8 +8,8 @@
 namespace ddplint {
 namespace {
 
-/// Each way costs a capture, so a proposal is dropped after this many have failed.
-constexpr std::size_t kMaxWays = 6;
+/// Trying a way runs the job once more, so a proposal is dropped after this many have failed.
+constexpr std::size_t kMaxWays = 7;
 
 struct Candidate {
   Proposal proposal;
@@ -17,23 +17,24 @@ struct Candidate {
   std::shared_ptr<const AnalysedTarget> passed;
 
   bool open() const { return !passed && way < std::min(proposal.ways.size(), kMaxWays); }
+  bool isSafe() const { return passed && way == 0 && proposal.first_way_is_safe; }
 };
 
+/// One finding, with the fixes that are being tried for it.
 struct Case {
   std::size_t target;
   Finding *finding;
   std::vector<Candidate> candidates;
 };
 
-/// A lesser fix never stands in for a better one that is merely unsafe.
+/// The fix to apply: the first that passed its trial. If that one is unsafe and unsafe fixes were
+/// not asked for, there is none, since a later fix would be a worse answer to the finding.
 const Candidate *pickOf(const Case &each, const FixOptions &options) {
   if (!options.apply && !options.diff)
     return nullptr;
   for (const Candidate &candidate : each.candidates)
     if (candidate.passed)
-      return options.unsafe || candidate.proposal.fix.applicability == Fix::Applicability::safe
-                 ? &candidate
-                 : nullptr;
+      return options.unsafe || candidate.isSafe() ? &candidate : nullptr;
   return nullptr;
 }
 
@@ -98,6 +99,10 @@ Fix fixOf(const Candidate &candidate) {
     return fix;
   }
   const Splices &way = candidate.proposal.ways[candidate.way];
+  if (candidate.isSafe())
+    fix.applicability = Fix::Applicability::safe;
+  else if (!candidate.proposal.doubt.empty())
+    fix.effect += "; unsafe, since " + candidate.proposal.doubt;
   fix.checked = true;
   fix.edits = toEdits(way);
   fix.snippet = changedLines(way);

@@ -6,18 +6,14 @@
 namespace ddplint {
 namespace {
 
-/// Whether the finding points at a reentrant checkpoint. Several rules can, and then say so.
-bool isAboutCheckpoint(const Finding &finding) {
-  return llvm::StringRef(finding.help).contains("use_reentrant");
-}
-
-/// The parameters that only some steps use. An expert that no explored step picked is among them,
-/// if others of its list are: freezing it would be wrong.
+/// The parameters that only some steps use. If `experts.0.weight` is one, then so is an
+/// `experts.5.weight` that no explored step happened to use: freezing it would be wrong.
 Names sometimesUsed(const TargetReport &report) {
   Names names;
   for (const Finding &finding : report.findings)
     if (wantsFix(report, finding) && remedyOf(finding.rule) == Remedy::tolerate)
       names.merge(parametersOf(finding));
+  // A role is a name without its index: the list, and the path inside one of its elements.
   std::set<std::pair<std::string, std::string>> roles;
   const auto role = [](const std::string &name) {
     const std::string list = enclosingList(name);
@@ -75,7 +71,7 @@ std::vector<Proposal> proposeEdits(const Subject &subject, const Finding &findin
       return {registerContainer(subject, finding)};
     return ifEditable(changeBeforeWrap(subject, finding));
   case Remedy::call_wrapper:
-    if (llvm::StringRef(finding.help).contains("call the wrapper"))
+    if (finding.cause == Cause::bypassed_wrapper)
       return ifEditable(callWrapper(subject, finding));
     break;
   case Remedy::flags:
@@ -96,7 +92,10 @@ void Proposal::addWay(Splices way) {
 
 std::vector<Proposal> proposeFixes(const Subject &subject, const Finding &finding) {
   std::vector<Proposal> proposals;
+  std::set<Setting> proposed;
   const auto add_flag = [&](Setting setting) {
+    if (!proposed.insert(setting).second)
+      return;
     if (auto proposal = switchSetting(subject, finding, setting))
       proposals.push_back(std::move(*proposal));
   };
@@ -105,7 +104,7 @@ std::vector<Proposal> proposeFixes(const Subject &subject, const Finding &findin
   const bool fails = finding.severity == Finding::Severity::error;
   const Remedy remedy = remedyOf(finding.rule);
 
-  if (isAboutCheckpoint(finding)) {
+  if (finding.cause == Cause::reentrant_checkpoint) {
     proposals.push_back(nonReentrant(subject, finding));
     if (remedy == Remedy::feed_checkpoint)
       proposals.push_back(freezeUnused(subject, finding));
@@ -119,12 +118,11 @@ std::vector<Proposal> proposeFixes(const Subject &subject, const Finding &findin
 
   if (fails || remedy == Remedy::drop_flag)
     add_flag(Setting::plain);
-  if (fails && llvm::none_of(proposals, [](const Proposal &proposal) {
-        return proposal.fix.name == "find-unused-parameters";
-      }))
+  if (fails)
     add_flag(Setting::find_unused_parameters);
-  // Steps that differ make static_graph fail, even if the explored ones happened to agree. So does
-  // TorchScript's optimiser, where it later gives a gradient to what is computed and cut off.
+  // static_graph needs every step to use the same parameters. So it is not offered if the use of
+  // some varies by step, even though the explored steps passed. Nor is it for an archive in which a
+  // value is computed and cut off: after a few steps, TorchScript's optimiser gives it a gradient.
   const bool may_be_optimised =
       subject.graph.front_end == Graph::FrontEnd::torchscript && remedy != Remedy::freeze;
   if (fails && !may_be_optimised && llvm::none_of(subject.graph.steps, [&](const Step &step) {

@@ -25,7 +25,7 @@ llvm::StringRef receiverOf(const Syntax &value) {
     for (const auto [key, item] : llvm::zip(parent.all("keys"), parent.all("values")))
       if (item == &value)
         return key->name;
-  if (llvm::StringRef(value.field).endswith("defaults")) {
+  if (endsWith(value.field, "defaults")) {
     const auto before = parent.find(
         [&](const Syntax &node) { return node.kind == "arg" && node.end <= value.begin; });
     return before.empty() ? "" : llvm::StringRef(before.back()->name);
@@ -36,7 +36,7 @@ llvm::StringRef receiverOf(const Syntax &value) {
   return parent.kind == "keyword" ? llvm::StringRef(parent.name) : parent.callee();
 }
 
-/// Wherever the user's code asks for reentrant checkpoints, for itself or for a library.
+/// Turns off each option in the user's code that asks for reentrant checkpoints.
 Splices inOptions(const Subject &subject) {
   Splices splices;
   for (const Source *source : subject.sources())
@@ -53,7 +53,8 @@ Splices inOptions(const Subject &subject) {
   return splices;
 }
 
-/// Unless `override` is set, a call that takes the option from elsewhere is left to `inOptions`.
+/// Passes `use_reentrant=False` in the checkpoint calls at `stacks`. A call that passes a variable
+/// there is left as it is, unless `override` is set.
 Splices atCalls(const Subject &subject, const std::set<Id> &stacks, bool override) {
   Splices splices;
   for (const Id stack : stacks) {

@@ -68,9 +68,8 @@ const Syntax *Subject::at(const Frame *frame, Syntax::Test test) const {
 }
 
 const Syntax *Subject::at(const Place &place, Syntax::Test test) const {
-  const Source *source =
-      workspace_ == nullptr || place.library ? nullptr : workspace_->source(place.file);
-  return source != nullptr ? source->at(place.line, place.column, test) : nullptr;
+  const Source *file = place.library ? nullptr : source(place.file);
+  return file != nullptr ? file->at(place.line, place.column, test) : nullptr;
 }
 
 std::vector<const Source *> Subject::sources() const {
@@ -79,7 +78,7 @@ std::vector<const Source *> Subject::sources() const {
     return found;
   std::string module = fileOfTarget(report.target);
   std::vector<std::string> paths{module};
-  if (!llvm::StringRef(module).endswith(".py")) {
+  if (!endsWith(module, ".py")) {
     std::replace(module.begin(), module.end(), '.', '/');
     paths = {module + ".py", module + "/__init__.py"};
   }
@@ -99,12 +98,14 @@ std::vector<const Source *> Subject::sources() const {
   return found;
 }
 
-void Subject::vouchFor(Fix &fix) const {
-  if (report.ownVerdict().limits.empty() &&
-      llvm::none_of(graph.caveats, [](const Remark &caveat) { return caveat.hides_branches; }))
-    fix.applicability = Fix::Applicability::safe;
-  else
-    fix.effect += "; unsafe, since training may take branches that were not analysed";
+const Source *Subject::source(const std::string &path) const {
+  return workspace_ != nullptr ? workspace_->source(path) : nullptr;
+}
+
+const ProjectCode &Subject::projectCode() const {
+  if (!project_code_)
+    project_code_ = readProjectCode(*workspace_, sources());
+  return *project_code_;
 }
 
 std::vector<const Wrapper *> Subject::wrappersOf(const Names &names) const {
@@ -159,7 +160,7 @@ std::pair<const Syntax *, std::string> Subject::stepFunction() const {
           }))
         for (const Syntax *parameter : function->children)
           if (parameter->kind == "arg" && parameter->name != "self" &&
-              llvm::StringRef(parameter->field).endswith("args"))
+              endsWith(parameter->field, "args"))
             return {function, parameter->name};
   }
   return {};
@@ -168,7 +169,7 @@ std::pair<const Syntax *, std::string> Subject::stepFunction() const {
 const Syntax *Subject::constructorCall(const Wrapper &wrapper) const {
   const Frame *site = siteOf(graph, wrapper.stack);
   if (const Syntax *named = at(site, [](const Syntax &node) {
-        return node.callee().endswith("DataParallel") || node.callee() == "DDP";
+        return endsWith(node.callee(), "DataParallel") || node.callee() == "DDP";
       }))
     return named;
   return at(site, [](const Syntax &node) { return node.kind == "Call"; });

@@ -3,12 +3,13 @@
 
 #include "fix/code.h"
 #include "fix/parts.h"
-#include "fix/workspace.h"
+#include "fix/project_code.h"
 #include "rules/rule.h"
 
 namespace ddplint {
 
-/// Whether `finding` is one that fixes are sought for. Doubtful ones and other settings' are not.
+/// Whether to look for fixes: for errors and advice under the job's own setting, but not for a
+/// warning about a branch that the job was never seen to take.
 bool wantsFix(const TargetReport &report, const Finding &finding);
 Names parametersOf(const Finding &finding);
 /// The function around `node`, or else its file.
@@ -46,8 +47,10 @@ public:
   /// The user's files that the job runs.
   std::vector<const Source *> sources() const;
 
-  /// Makes `fix` safe, unless training may take steps that the analysis did not see.
-  void vouchFor(Fix &fix) const;
+  /// Null if the file is not Python, or there is no workspace.
+  const Source *source(const std::string &path) const;
+  /// Read on first use, since it takes a search of the project's folder. Needs a workspace.
+  const ProjectCode &projectCode() const;
 
   bool isScript() const { return graph.front_end == Graph::FrontEnd::script; }
   /// The wrappers that take any of `names`, or else the first. Two models may use the same names.
@@ -64,6 +67,7 @@ public:
 
 private:
   Workspace *workspace_;
+  mutable std::optional<ProjectCode> project_code_;
 };
 
 } // namespace ddplint

@@ -13,7 +13,7 @@ constexpr std::size_t kMaxParts = 3;
 constexpr const char *kComment =
     "# Adds zero, so that DDP gets a gradient for these in every step.";
 
-/// What one touch reads.
+/// The parameters that one touch reads, and how to write the code that reads them.
 struct Touched {
   std::vector<Part> dense;
   std::vector<Part> tables; ///< Sparse embeddings, whose gradient has to come from a lookup.
@@ -66,7 +66,8 @@ struct Touched {
   }
 };
 
-/// The layers of a list are skipped alike, also those that no explored step happened to skip.
+/// Replaces each layer of a list by the whole list: if some of its layers are skipped at times,
+/// the others probably are too, in steps that were not explored.
 std::vector<Part> widened(const std::vector<Part> &parts, const Names &names) {
   std::vector<Part> wide;
   for (const Part &part : parts) {
@@ -189,12 +190,12 @@ Splices inLoss(const Subject &subject, const Touched &touched) {
     losses.push_back(function->child("body"));
   for (const Syntax *statement : returnsOf(*function))
     losses.push_back(statement->child("value"));
-  llvm::erase_value(losses, nullptr);
+  std::erase(losses, nullptr);
   llvm::sort(losses, [](const Syntax *a, const Syntax *b) { return a->begin < b->begin; });
   return addToAll(*function, losses, wrapper + ".module", touched);
 }
 
-/// For a model whose forward is not the user's.
+/// A forward hook that adds the touch, for a model whose `forward` the user cannot edit.
 Lines forwardHook(const std::string &model, const std::string &name, const std::string &path,
                   const Touched &touched) {
   Lines lines{"def " + name + "(module, args, output):"};
@@ -249,11 +250,12 @@ Proposal touch(const Subject &subject, const Names &names, bool sometimes_used) 
           },
           also);
     }
-    // Last, since the job then fails under find_unused_parameters, whose search ends at the
-    // outputs.
+    // A touch in the loss comes last: find_unused_parameters looks only at what forward returns,
+    // so it would make the job fail under that flag.
     add(inLoss(subject, touched));
   };
-  // Outside a reentrant checkpoint, the touch would be a second use of what is inside one.
+  // A parameter that is used inside a reentrant checkpoint and touched outside it would get two
+  // gradients, which DDP refuses. So the checkpoints have to become non-reentrant as well.
   const Splices non_reentrant = sometimes_used ? allNonReentrant(subject) : Splices{};
   if (!non_reentrant.empty()) {
     proposal.fix.title += ", and pass use_reentrant=False";

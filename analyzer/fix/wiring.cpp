@@ -26,15 +26,14 @@ Splices wrapAssignments(const Subject &subject, llvm::StringRef attribute,
   for (const Source *source : subject.sources())
     for (const Syntax *target : source->root().find([&](const Syntax &node) {
            return node.kind == "Attribute" && node.name == attribute &&
-                  llvm::StringRef(node.field).startswith("target") &&
-                  node.parent->kind != "AugAssign";
+                  startsWith(node.field, "target") && node.parent->kind != "AugAssign";
          })) {
       const Syntax *value = target->parent->child("value");
       const std::string nn = nnModule(*source);
       if (value == nullptr || nn.empty() || value->kind == "Constant" ||
           (value->kind == "Call" && value->callee() != "list" && value->callee() != "dict"))
         continue;
-      const bool bare_tuple = value->kind == "Tuple" && !value->text().startswith("(");
+      const bool bare_tuple = value->kind == "Tuple" && !startsWith(value->text(), "(");
       std::string text = bare_tuple ? "[" + value->text().str() + "]" : value->text().str();
       if (text == "[]" || text == "{}")
         text.clear();
@@ -55,7 +54,8 @@ Splices renameWrapper(const Syntax &statement, const std::string &wrapper,
   return splices;
 }
 
-/// Empty where that would leave its block empty, or take another statement or a comment along.
+/// Deletes `statement` and keeps its comment. Gives no edit if it is alone in its block, or shares
+/// its line with another statement.
 Splices removeStatement(const Syntax &statement) {
   const Source &source = *statement.source;
   const std::size_t start = source.lineStart(statement.begin);
@@ -63,7 +63,7 @@ Splices removeStatement(const Syntax &statement) {
       start + source.indentAt(start).size() != statement.begin)
     return {};
   llvm::StringRef rest = llvm::StringRef(source.text).drop_front(statement.end).ltrim(" \t");
-  if (rest.startswith("#"))
+  if (startsWith(rest, "#"))
     return {{&source, statement.begin, source.text.size() - rest.size(), ""}};
   if (!rest.consume_front(source.newline()))
     return {};
@@ -83,8 +83,8 @@ Proposal registerContainer(const Subject &subject, const Finding &finding) {
     // Such as `encoder.layers[0].weight` or `scales['low']`.
     const auto [holder, rest] = name.split('[');
     const std::string attribute = holder.substr(holder.rfind('.') + 1).str();
-    const std::string type = std::string(rest.endswith("]") ? "Parameter" : "Module") +
-                             (rest.startswith("'") ? "Dict" : "List");
+    const std::string type = std::string(endsWith(rest, "]") ? "Parameter" : "Module") +
+                             (startsWith(rest, "'") ? "Dict" : "List");
     proposal.fix.title = "hold them in an nn." + type;
     proposal.fix.snippet = ("self." + attribute).append(" = nn." + type + "(...)");
     merge(way, wrapAssignments(subject, attribute, type));

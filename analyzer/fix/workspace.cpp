@@ -22,7 +22,8 @@ const Source *Workspace::source(const std::string &path) {
   const std::string real = realPath(path);
   const auto [entry, added] = sources_.try_emplace(real);
   std::error_code error;
-  if (added && fs::is_regular_file(real, error)) {
+  // A notebook's JSON can pass for a Python expression.
+  if (added && fs::is_regular_file(real, error) && !real.ends_with(".ipynb")) {
     try {
       if (!original_.contains(real))
         original_.emplace(real, readFile(real));
@@ -30,10 +31,16 @@ const Source *Workspace::source(const std::string &path) {
       entry->second = std::make_unique<Source>(real, text, askPython({"tree", stash(text)}));
     } catch (const InputError &) {
       scratch_.requireRoom();
-      return nullptr; // Its fixes are then shown as snippets.
+      return nullptr; // Fixes in this file are then shown as snippets, without edits.
     }
   }
   return entry->second.get();
+}
+
+const std::string &Workspace::listSources(const fs::path &root) {
+  if (!listings_.contains(root))
+    listings_.emplace(root, askPython({"imports", root}));
+  return listings_.at(root);
 }
 
 std::string Workspace::overlay(const Texts &trial) {

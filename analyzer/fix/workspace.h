@@ -18,6 +18,9 @@ public:
   /// Null if the file cannot be read or is not Python. Valid until `accept` changes the file.
   const Source *source(const std::string &path);
 
+  /// The source files under `root` and their imports, as `python -m ddplint.syntax` lists them.
+  const std::string &listSources(const std::filesystem::path &root);
+
   /// A folder for `ddplint.host.overlay`, with the accepted edits and `trial` on top of them.
   std::string overlay(const Texts &trial);
   void accept(const Texts &texts);
@@ -30,6 +33,7 @@ public:
   void save() const;
 
 private:
+  /// Writes `text` to a new scratch file, and returns its path.
   std::string stash(std::string_view text);
   std::string askPython(std::vector<std::string> arguments);
 
@@ -38,6 +42,7 @@ private:
   int stashed_ = 0;
   Texts original_;
   Texts edited_;
+  Texts listings_;
   std::map<std::string, std::unique_ptr<Source>> sources_;
 };
 

@@ -88,7 +88,8 @@ private:
                                      .severity = severity,
                                      .message = diagnosis.message,
                                      .location = {place, diagnosis.place.text},
-                                     .help = diagnosis.help},
+                                     .help = diagnosis.help,
+                                     .cause = diagnosis.cause},
                          .doubtful = doubtful});
     Draft &draft = drafts_[entry->second];
     if (!llvm::is_contained(draft.finding.settings, symptom.setting))

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "reducer/analysis.h"
+#include "rules/rule.h"
 
 namespace ddplint {
 
@@ -61,6 +62,7 @@ struct Finding {
   Note location;
   std::vector<Note> notes;
   std::string help;
+  Cause cause = Cause::other;
   std::vector<ReportedParameter> parameters;
   std::vector<Fix> fixes; ///< The best first.
 };

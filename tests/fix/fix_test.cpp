@@ -41,25 +41,22 @@ TEST(Splices, ShareEqualOnesAndRefuseOverlaps) {
             std::tuple(2, 1, 2, 3));
 }
 
-Fix::Applicability bestFixFor(const Graph &graph, Setting setting) {
-  const TargetReport report = buildReport("", graph, setting);
-  return proposeFixes(Subject(graph, report, nullptr), report.findings.at(0))
-      .at(0)
-      .fix.applicability;
+std::vector<std::string> fixNames(const Graph &graph, const TargetReport &report) {
+  std::vector<std::string> names;
+  for (const Proposal &each : proposeFixes(Subject(graph, report, nullptr), report.findings.at(0)))
+    names.push_back(each.fix.name);
+  return names;
 }
 
-TEST(Proposals, AreNotSafeWhereBranchesAreHidden) {
-  for (const auto &[rule, setting] :
-       {std::pair("unused-parameter", Setting::plain),
-        std::pair("frozen-after-wrap", Setting::plain),
-        std::pair("needless-find-unused", Setting::find_unused_parameters)}) {
-    SCOPED_TRACE(rule);
-    Graph graph = savedGraph(rule);
-    graph.caveats = {{"a stand-in was used"}};
-    EXPECT_EQ(bestFixFor(graph, setting), Fix::Applicability::safe);
-    graph.caveats = {{.message = "eval mode", .hides_branches = true}};
-    EXPECT_EQ(bestFixFor(graph, setting), Fix::Applicability::unsafe);
-  }
+TEST(Proposals, FollowTheCauseAndNotTheWording) {
+  const Graph graph = savedGraph("checkpoint-reuse");
+  TargetReport report = buildReport("", graph, Setting::plain);
+  report.findings.at(0).help = "worded in another way";
+  EXPECT_EQ(fixNames(graph, report).at(0), "non-reentrant-checkpoint");
+
+  report.findings.at(0).help = "pass use_reentrant=False";
+  report.findings.at(0).cause = Cause::other;
+  EXPECT_EQ(std::ranges::count(fixNames(graph, report), "non-reentrant-checkpoint"), 0);
 }
 
 Finding error(const std::string &rule, const std::string &parameter) {

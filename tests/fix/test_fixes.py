@@ -77,6 +77,8 @@ def test_founding_failures_get_the_right_fix_first(tmp_path):
         "mask_token": ["freeze", "restore-path", "touch", "find-unused-parameters", "static-graph"],
     }
     assert all(offered[0]["checked"] for offered in fixes.values())
+    safe = {name for name, offered in fixes.items() for fix in offered if fix["applicability"] == "safe"}
+    assert safe == {"frozen_after_wrap", "hydra_reference_head"}  # Given masks, the mask token trains.
     tower = fixes["locked_tower_reentrant_checkpoint"]
     assert [fix["leaves_untrained"] for fix in tower] == [False, True, True]
     assert [edit["replacement"] for edit in tower[0]["edits"]] == ["False"]
@@ -98,7 +100,7 @@ def test_fix_keeps_the_form_of_files_and_takes_only_safe_fixes(tmp_path):
     expected = contents(tmp_path)
     freeze = "net.spare.requires_grad_(False)"
     expected["link.py"] = expected[real.name] = odd(SMALL_JOB).replace(
-        b": return", f":\r\n\t\t{freeze}\r\n\t\treturn".encode()
+        b"\tif ", f"\t{freeze}\r\n\tif ".encode()
     )
     expected["marked.py"] = SMALL_JOB.replace("return", f"{freeze}\n    return").encode("utf-8-sig")
 
@@ -123,7 +125,7 @@ def test_fix_refuses_a_file_that_changed_meanwhile(tmp_path):
         "    return ddp(torch.ones(2)).sum()\n"
     )
     (tmp_path / "job.py").write_text(source)
-    done = check(tmp_path, "--fix", "job.py")
+    done = check(tmp_path, "--fix", "--unsafe-fixes", "job.py")
     assert done.returncode == 2
     assert b"job.py has changed since it was read" in done.stderr
     assert (tmp_path / "job.py").read_text().replace("# saved meanwhile\n", "") == source
@@ -145,14 +147,34 @@ def test_installed_code_is_not_edited_and_a_hook_stands_in(tmp_path):
     assert "fail" not in done.stdout.decode()  # Under no setting, as a touch in the loss would.
 
 
-def test_needless_flag_is_dropped(tmp_path):
+def test_needless_flag_is_dropped_only_on_request(tmp_path):
     source = (
         "import torch\nfrom torch.nn.parallel import DistributedDataParallel as DDP\n"
         "def job():\n    return DDP(torch.nn.Linear(2, 2), find_unused_parameters=True), torch.ones(2)\n"
     )
     (tmp_path / "job.py").write_text(source)
-    assert check(tmp_path, "--fix", "--find-unused-parameters", "job.py").returncode == 0
+    command = ("--fix", "--find-unused-parameters", "job.py")
+    assert b"--unsafe-fixes would fix 1 more finding" in check(tmp_path, *command).stderr
+    assert (tmp_path / "job.py").read_text() == source
+    assert check(tmp_path, "--unsafe-fixes", *command).returncode == 0
     assert (tmp_path / "job.py").read_text() == source.replace(", find_unused_parameters=True", "")
+
+
+def test_no_word_of_checkpoints_in_a_job_without_any(tmp_path):
+    (tmp_path / "job.py").write_text(
+        "import itertools, torch\n"
+        "def job():\n"
+        "    steps = itertools.count()\n"
+        "    def step(ddp):\n"
+        "        loss = ddp(torch.ones(2)).sum()\n"
+        "        if next(steps) > 1:\n"
+        "            loss.backward(retain_graph=True)\n"
+        "        loss.backward()\n"
+        "    return torch.nn.Linear(2, 2), step\n"
+    )
+    said = check(tmp_path, "--static-graph", "--show-fixes", "job.py").stdout.decode()
+    assert "more or fewer backward runs" in said
+    assert "reentrant" not in said
 
 
 def test_diff_does_not_pass_a_target_that_cannot_be_checked(tmp_path):

@@ -28,6 +28,7 @@ class Net(torch.nn.Module):
     def forward(self, x):
         return self.body(x)
 """
+OPTIONAL_SPARE = MODEL + "    def extra(self, x):\n        return self.spare(x)\n"
 LOOP = "for _ in range(3):\n    model(torch.ones(2)).sum().backward()\n"
 WRAP = "torch.distributed.init_process_group('gloo')\nDDP = torch.nn.parallel.DistributedDataParallel\n"
 
@@ -70,10 +71,33 @@ def run(folder, framework, source, *options):
     ],
     ids=["own wrapper", "prepare", "trainer", "built out of sight"],
 )
-def test_freeze_goes_into_the_users_code(tmp_path, script, old, new):
-    report, fixed = run(tmp_path, "accelerate", MODEL + script, "--fix")
-    assert fixed == (MODEL + script).replace(old, new)
+def test_an_unsafe_freeze_goes_into_the_users_code(tmp_path, script, old, new):
+    source = OPTIONAL_SPARE + script
+    report, fixed = run(tmp_path, "accelerate", source, "--fix", "--unsafe-fixes")
+    assert fixed == source.replace(old, new)
     assert report["verdicts"]["default"]["result"] == "ok"
+
+
+@pytest.mark.parametrize(("framework", "safe"), [("accelerate", True), ("transformers", False)])
+def test_a_dead_layer_is_frozen_where_it_is_made_unless_that_changes_the_optimizer(tmp_path, framework, safe):
+    source = MODEL + "framework.Trainer(model=Net()).train()\n"
+    _, fixed = run(tmp_path, framework, source, "--fix")
+    frozen = source.replace("layers.\n", "layers.\n        self.spare.requires_grad_(False)\n")
+    assert fixed == (frozen if safe else source)
+
+
+@pytest.mark.parametrize(
+    ("between", "safe"), [("", True), ("if len(sys.argv) > 9:\n    " + LOOP.replace("\n ", "\n     "), False)]
+)
+def test_a_freeze_is_repeated_above_the_wrap_unless_training_may_come_first(tmp_path, between, safe):
+    wrap = "model = DDP(model)\n"
+    source = (
+        f"{MODEL}{WRAP}model = Net()\n{wrap}optimizer = torch.optim.SGD(model.parameters())\n{between}"
+        f"for p in model.module.spare.parameters():\n    p.requires_grad = False\n{LOOP}"
+    )
+    report, fixed = run(tmp_path, "accelerate", source, "--fix")
+    assert fixed == (source.replace(wrap, "model.spare.requires_grad_(False)\n" + wrap) if safe else source)
+    assert report["verdicts"]["default"]["result"] == ("ok" if safe else "fails")
 
 
 def test_late_cast_moves_above_the_wrap(tmp_path):

@@ -117,7 +117,7 @@ void addFixOptions(CLI::App &command, FixOptions &options) {
   command.add_flag("--diff", options.diff,
                    "Print what --fix would change as a patch; edit nothing");
   command.add_flag("--unsafe-fixes", options.unsafe,
-                   "With --fix or --diff, also take fixes that change training");
+                   "With --fix or --diff, also take fixes that may change training");
 }
 
 void addCheckOptions(CLI::App &command, CheckOptions &options) {

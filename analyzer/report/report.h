@@ -40,7 +40,7 @@ struct Edit {
 };
 
 struct Fix {
-  /// A safe fix leaves training as it is. A display-only one is words or a snippet, with no edits.
+  /// A safe fix is right for runs that were not analysed too. A display-only one has no edits.
   enum class Applicability : std::uint8_t { safe, unsafe, display_only };
   std::string name;
   std::string title;

@@ -16,7 +16,8 @@ if(NOT TOML_INCLUDE)
 endif()
 
 # LLVM's own CMake package would also pull in z3 and libxml2, which ADT does not need.
-find_program(LLVM_CONFIG NAMES llvm-config llvm-config-19 llvm-config-18 llvm-config-14)
+find_program(LLVM_CONFIG NAMES llvm-config llvm-config-22 llvm-config-21 llvm-config-20 llvm-config-19
+             llvm-config-18 llvm-config-17 llvm-config-16 llvm-config-15 llvm-config-14)
 if(NOT LLVM_CONFIG)
   message(FATAL_ERROR "LLVM is missing. On Debian or Ubuntu: apt-get install llvm-dev")
 endif()

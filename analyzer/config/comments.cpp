@@ -1,6 +1,7 @@
 #include "config/comments.h"
 
 #include "config/selection.h"
+#include "support/affixes.h"
 #include "support/files.h"
 
 #include <llvm/ADT/StringExtras.h>
@@ -28,16 +29,16 @@ std::size_t commentStart(StringRef line, StringRef &quote) {
     const StringRef rest = line.substr(at);
     if (!quote.empty() && rest[0] == '\\') {
       ++at;
-    } else if (!quote.empty() && rest.startswith(quote)) {
+    } else if (!quote.empty() && startsWith(rest, quote)) {
       at += std::exchange(quote, "").size() - 1;
     } else if (quote.empty() && (rest[0] == '"' || rest[0] == '\'')) {
-      quote = rest.take_front(rest.startswith(std::string(3, rest[0])) ? 3 : 1);
+      quote = rest.take_front(startsWith(rest, std::string(3, rest[0])) ? 3 : 1);
       at += quote.size() - 1;
     } else if (quote.empty() && rest[0] == '#') {
       return at;
     }
   }
-  if (quote.size() == 1 && !line.endswith("\\"))
+  if (quote.size() == 1 && !endsWith(line, "\\"))
     quote = "";
   return StringRef::npos;
 }

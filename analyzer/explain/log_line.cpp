@@ -1,5 +1,7 @@
 #include "explain/log_line.h"
 
+#include "support/affixes.h"
+
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/ADT/StringRef.h>
 
@@ -63,7 +65,7 @@ std::string withoutMarkup(StringRef rest) {
     if (consumeColour(rest) || consumeTag(rest))
       continue;
     const auto *replacement = llvm::find_if(kReplacements, [&](const auto &entry) {
-      return entry.first[0] == rest[0] && rest.startswith(entry.first);
+      return entry.first[0] == rest[0] && startsWith(rest, entry.first);
     });
     if (replacement != std::end(kReplacements)) {
       text += replacement->second;
@@ -85,7 +87,7 @@ void removeProgressBars(std::string &text) {
   StringRef rest = text;
   for (std::size_t bar = rest.find("%|"); bar != StringRef::npos; bar = rest.find("%|")) {
     const StringRef before = rest.take_front(bar).rtrim("0123456789").rtrim();
-    if (before.size() > kLongestTitle || !before.endswith(":"))
+    if (before.size() > kLongestTitle || !endsWith(before, ":"))
       kept += before;
     kept += '\n';
     const std::size_t end = rest.find_first_of("]\n", bar);
@@ -106,7 +108,7 @@ bool consumeLabel(StringRef &rest, StringRef before, StringRef after, int &numbe
 }
 
 bool consumeTimestamp(StringRef &rest) {
-  const bool bracketed = rest.startswith("[");
+  const bool bracketed = startsWith(rest, "[");
   const StringRef text = rest.substr(bracketed);
   if (text.size() < 19 || !llvm::isDigit(text[0]) || text[4] != '-' || text[13] != ':')
     return false;
@@ -117,7 +119,7 @@ bool consumeTimestamp(StringRef &rest) {
 
 /// Ray's `(Worker pid=12, ip=10.0.0.1)`.
 bool consumeActor(StringRef &rest, std::string &writer) {
-  if (!rest.startswith("("))
+  if (!startsWith(rest, "("))
     return false;
   const auto [actor, after] = rest.split(')');
   if (!actor.contains("pid="))
@@ -178,9 +180,9 @@ void cleanLine(std::string_view raw, std::int64_t number, std::vector<LogLine> &
   removeProgressBars(text);
   for (StringRef rest = text; !rest.empty(); rest.consume_front("\n")) {
     const std::size_t length = firstLineLength(rest);
-    const bool after_word_rank = !lines.empty() &&
-                                 !StringRef(lines.back().writer).startswith("/") &&
-                                 StringRef(lines.back().text).rtrim(" 0123456789").endswith("rank");
+    const bool after_word_rank =
+        !lines.empty() && !startsWith(lines.back().writer, "/") &&
+        endsWith(StringRef(lines.back().text).rtrim(" 0123456789"), "rank");
     LogLine line = withoutPrefixes(rest.take_front(length), after_word_rank);
     line.number = number;
     if (!StringRef(line.text).trim().empty())

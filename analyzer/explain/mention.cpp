@@ -1,5 +1,7 @@
 #include "explain/mention.h"
 
+#include "support/affixes.h"
+
 #include <llvm/ADT/StringExtras.h>
 
 #include <algorithm>
@@ -29,7 +31,7 @@ int Mention::rank() const {
   const auto [label, rest] = before(160).rsplit(']');
   const bool is_near =
       begin > rest.size() && line().number - passage->lineAt(begin - rest.size() - 1).number <= 1;
-  if (is_near && label.rtrim("0123456789").endswith("rank") && !rest.startswith(":"))
+  if (is_near && endsWith(label.rtrim("0123456789"), "rank") && !startsWith(rest, ":"))
     return trailingRank(label);
   return line().rank;
 }
@@ -42,7 +44,7 @@ void Mention::sight(Symptom symptom, int rank) const {
       {text.find(". ", phrase), text.find('\n', phrase), text.find("RuntimeError", phrase)});
   const StringRef before = passage->textBefore(begin).take_back(kLongestQuote / 2);
   const StringRef opening = before.substr(before.find_last_of(":\n") + 1);
-  const bool is_clause = opening.size() < kLongestQuote / 2 && opening.endswith(" ") &&
+  const bool is_clause = opening.size() < kLongestQuote / 2 && endsWith(opening, " ") &&
                          llvm::isAlpha((opening.ltrim().str() + " ")[0]);
   sight(symptom, rank, (is_clause ? opening.str() : "") + text.take_front(stop).rtrim('.').str());
 }

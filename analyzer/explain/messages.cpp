@@ -4,6 +4,7 @@
 #include "explain/parameter_list.h"
 #include "explain/phrase_finder.h"
 #include "explain/stall_messages.h"
+#include "support/affixes.h"
 
 #include <llvm/ADT/StringExtras.h>
 
@@ -28,7 +29,7 @@ template <Setting setting> void noteSetting(const Mention &mention) {
 void readGraphChanged(const Mention &mention) {
   mention.facts->setting = Setting::static_graph;
   // Under static_graph, the message for an unfinished reduction has these words too.
-  if (!mention.before(20).endswith("indicatesthat"))
+  if (!endsWith(mention.before(20), "indicatesthat"))
     see<Symptom::graph_changed>(mention);
 }
 
@@ -106,9 +107,9 @@ void readException(const Mention &mention) {
   const StringRef type =
       line.take_while([](char c) { return llvm::isAlnum(c) || c == '.' || c == '_'; });
   const StringRef rest = line.substr(type.size());
-  if ((!type.endswith("Error") && !type.endswith("Exception")) ||
-      !(rest.empty() || rest.startswith(":")) ||
-      llvm::any_of(kRelays, [&](StringRef relay) { return type.endswith(relay); }))
+  if ((!endsWith(type, "Error") && !endsWith(type, "Exception")) ||
+      !(rest.empty() || startsWith(rest, ":")) ||
+      llvm::any_of(kRelays, [&](StringRef relay) { return endsWith(type, relay); }))
     return;
   mention.sight(Symptom::exception, mention.line().rank, line);
 }

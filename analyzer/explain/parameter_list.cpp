@@ -1,5 +1,7 @@
 #include "explain/parameter_list.h"
 
+#include "support/affixes.h"
+
 #include <llvm/ADT/StringExtras.h>
 
 #include <algorithm>
@@ -30,8 +32,9 @@ StringRef takeNumbers(StringRef line, std::vector<Token> &tokens, bool &ellipsis
     const StringRef digits = line.take_while(llvm::isDigit);
     const StringRef after = line.substr(digits.size());
     // A percentage, a fraction, a date or a time belongs to some other output.
-    const bool is_foreign = after.startswith("%") || (after.size() > 1 && llvm::isDigit(after[1]) &&
-                                                      StringRef("/-:.").contains(after[0]));
+    const bool is_foreign =
+        startsWith(after, "%") ||
+        (after.size() > 1 && llvm::isDigit(after[1]) && StringRef("/-:.").contains(after[0]));
     if (digits.empty() || digits.size() > kLongestIndex || is_foreign)
       return line;
     tokens.push_back({digits.str(), line.data() == start});
@@ -41,7 +44,7 @@ StringRef takeNumbers(StringRef line, std::vector<Token> &tokens, bool &ellipsis
 
 bool isClosingRemark(StringRef rest) {
   rest = rest.trim();
-  return !rest.empty() && (rest.startswith("In add") || StringRef("In addition").startswith(rest));
+  return !rest.empty() && (startsWith(rest, "In add") || startsWith("In addition", rest));
 }
 
 std::vector<Token> tokensOfList(StringRef text, bool &ellipsis) {
@@ -111,12 +114,12 @@ std::vector<std::string> readNames(StringRef text) {
       name += part;
       text = text.substr(part.size());
       // The name goes on in the next line if that starts with the rest of a list.
-      if (!text.startswith("\n"))
+      if (!startsWith(text, "\n"))
         break;
       const StringRef next = text.drop_front().take_while(isNameCharacter);
       const StringRef after = text.substr(1 + next.size());
       const bool ends_list = end != StringRef::npos && after.trim().empty();
-      if (next.empty() || !(after.startswith(",") || ends_list))
+      if (next.empty() || !(startsWith(after, ",") || ends_list))
         break;
       text = text.drop_front();
     }
@@ -125,7 +128,7 @@ std::vector<std::string> readNames(StringRef text) {
     const StringRef bare = StringRef(name).rtrim('.');
     // Where the list just stops, its last name may be half of one.
     const bool is_whole = !is_last || (end != StringRef::npos && text.empty()) ||
-                          bare.endswith("weight") || bare.endswith("bias");
+                          endsWith(bare, "weight") || endsWith(bare, "bias");
     if (is_whole && !bare.empty())
       names.push_back(bare.str());
     if (is_last)

@@ -2,6 +2,7 @@
 
 #include "explain/messages.h"
 #include "explain/phrase_finder.h"
+#include "support/affixes.h"
 #include "support/error.h"
 
 #include <llvm/ADT/StringExtras.h>
@@ -129,16 +130,16 @@ bool isPacked(StringRef start) {
   constexpr StringRef kSignatures[] = {"\x1F\x8B", "PK\x03\x04", "\x28\xB5\x2F\xFD", "\xFD\x37zXZ",
                                        "BZh9"};
   return llvm::any_of(kSignatures,
-                      [&](StringRef signature) { return start.startswith(signature); });
+                      [&](StringRef signature) { return startsWith(start, signature); });
 }
 
 /// For UTF-16, as PowerShell's `>` writes it, the position of the low byte in each unit.
 std::optional<int> lowByteOfUtf16(StringRef start) {
   if (start.size() < 4)
     return std::nullopt;
-  if (start.startswith("\xFF\xFE") || (start[0] && !start[1] && start[2] && !start[3]))
+  if (startsWith(start, "\xFF\xFE") || (start[0] && !start[1] && start[2] && !start[3]))
     return 0;
-  if (start.startswith("\xFE\xFF") || (!start[0] && start[1] && !start[2] && start[3]))
+  if (startsWith(start, "\xFE\xFF") || (!start[0] && start[1] && !start[2] && start[3]))
     return 1;
   return std::nullopt;
 }

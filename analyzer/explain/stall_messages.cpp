@@ -1,5 +1,7 @@
 #include "explain/stall_messages.h"
 
+#include "support/affixes.h"
+
 #include <llvm/ADT/StringExtras.h>
 
 namespace ddplint::explain {
@@ -14,7 +16,7 @@ StringRef field(StringRef fields, StringRef label) {
   const StringRef rest = fields.split(label).second;
   const StringRef value = rest.take_while(llvm::isAlnum);
   const StringRef after = rest.substr(value.size());
-  return after.startswith(",") || after.startswith(")") ? value : "";
+  return startsWith(after, ",") || startsWith(after, ")") ? value : "";
 }
 
 /// The rank's record, or null if it is already known to wait: its first wait is the telling one.
@@ -29,7 +31,7 @@ Progress *beginWait(const Mention &mention, int rank) {
 
 /// What a frame in torch's own files shows the rank to be doing; empty if nothing.
 std::string operationOfFrame(StringRef file, StringRef function) {
-  if (file.endswith("distributed_c10d.py"))
+  if (endsWith(file, "distributed_c10d.py"))
     return squeeze(function);
   if (function == "_verify_param_shape_across_processes")
     return "DDP's constructor";
@@ -37,7 +39,8 @@ std::string operationOfFrame(StringRef file, StringRef function) {
     return "DDP's broadcast of buffers";
   if (file.contains("torch") && file.contains("autograd") && function == "backward")
     return "DDP's reduction in backward";
-  if (file.contains("parallel") && file.endswith("distributed.py") && function.endswith("forward"))
+  if (file.contains("parallel") && endsWith(file, "distributed.py") &&
+      endsWith(function, "forward"))
     return "DDP's forward";
   return "";
 }
@@ -50,7 +53,7 @@ void readTraceback(const Mention &mention, Progress &progress) {
     const std::string operation = operationOfFrame(file, rest.split(", in ").second.trim());
     if (!operation.empty())
       progress.operation = operation;
-    else if (!file.contains("-packages") && !file.contains("/torch/") && !file.startswith("<"))
+    else if (!file.contains("-packages") && !file.contains("/torch/") && !startsWith(file, "<"))
       progress.call = {file.str(), numberAfter(rest).value_or(0)};
   }
 }
@@ -125,7 +128,7 @@ void readNcclStatus(const Mention &mention) {
 void readFingerprint(const Mention &mention) {
   const StringRef fields = mention.after(400).split("butrank").first;
   StringRef lead = mention.before(120);
-  if (lead.endswith("errorrunningcollective:")) {
+  if (endsWith(lead, "errorrunningcollective:")) {
     mention.sight(Symptom::hang, mention.rank());
     if (Progress *progress = beginWait(mention, mention.rank())) {
       readTraceback(mention, *progress);
@@ -137,7 +140,7 @@ void readFingerprint(const Mention &mention) {
       !lead.consume_back("isrunninginconsistentcollective:"))
     return;
   const int rank = trailingRank(lead);
-  if (lead.rtrim("0123456789").endswith("butrank")) {
+  if (endsWith(lead.rtrim("0123456789"), "butrank")) {
     if (mention.facts->progress.contains(rank))
       return;
     Progress &other = mention.facts->progress[rank];
@@ -172,7 +175,7 @@ void readGlooTimeout(const Mention &mention) {
   // The store and RPC time out in similar words, and have nothing to do with collectives.
   const StringRef rest = mention.after(40);
   if (rest.contains("forrecv") || rest.contains("forsend") ||
-      mention.before(30).endswith("application")) {
+      endsWith(mention.before(30), "application")) {
     mention.sight(Symptom::hang, mention.rank());
     waitAsInTraceback(mention);
   }

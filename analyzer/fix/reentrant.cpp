@@ -1,5 +1,6 @@
 // Turning reentrant checkpoints into ordinary ones.
 #include "fix/proposal.h"
+#include "support/affixes.h"
 
 #include <llvm/ADT/STLExtras.h>
 

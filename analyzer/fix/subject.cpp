@@ -1,5 +1,6 @@
 #include "fix/subject.h"
 
+#include "support/affixes.h"
 #include "support/target.h"
 
 #include <llvm/ADT/STLExtras.h>

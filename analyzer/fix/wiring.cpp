@@ -1,5 +1,6 @@
 // Fixes for parameters and calls that DDP never gets to see.
 #include "fix/proposal.h"
+#include "support/affixes.h"
 
 #include <llvm/ADT/STLExtras.h>
 

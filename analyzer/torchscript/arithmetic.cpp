@@ -1,4 +1,5 @@
 // The elementwise operators on terms.
+#include "support/affixes.h"
 #include "torchscript/terms.h"
 
 #include <llvm/ADT/STLExtras.h>
@@ -23,21 +24,32 @@ StringRef canonical(StringRef name) {
       .Case("greater", "gt")
       .Case("greater_equal", "ge")
       .Case("not_equal", "ne")
-      .Cases("__not__", "logical_not", "not")
+      .Case("__not__", "not")
+      .Case("logical_not", "not")
       .Case("logical_and", "and")
       .Case("logical_or", "or")
       .Case("logical_xor", "xor")
-      .Cases("__and__", "__iand__", "bitwise_and", "bit_and")
-      .Cases("__or__", "__ior__", "bitwise_or", "bit_or")
-      .Cases("__xor__", "__ixor__", "bitwise_xor", "bit_xor")
+      .Case("__and__", "bit_and")
+      .Case("__iand__", "bit_and")
+      .Case("bitwise_and", "bit_and")
+      .Case("__or__", "bit_or")
+      .Case("__ior__", "bit_or")
+      .Case("bitwise_or", "bit_or")
+      .Case("__xor__", "bit_xor")
+      .Case("__ixor__", "bit_xor")
+      .Case("bitwise_xor", "bit_xor")
       .Case("subtract", "sub")
       .Case("multiply", "mul")
-      .Cases("divide", "true_divide", "div")
+      .Case("divide", "div")
+      .Case("true_divide", "div")
       .Case("floor_divide", "floordiv")
       .Case("fmod", "remainder")
-      .Cases("minimum", "clamp_max", "min")
-      .Cases("maximum", "clamp_min", "max")
-      .Cases("Int", "IntImplicit", "trunc")
+      .Case("minimum", "min")
+      .Case("clamp_max", "min")
+      .Case("maximum", "max")
+      .Case("clamp_min", "max")
+      .Case("Int", "trunc")
+      .Case("IntImplicit", "trunc")
       .Default(name);
 }
 
@@ -199,7 +211,7 @@ Term Terms::computeText(StringRef name, llvm::ArrayRef<Term> arguments) {
   if (name == "add")
     return text(words[0] + words[1]);
   if (name == "startswith" || name == "endswith")
-    return number(name == "startswith" ? first.startswith(words[1]) : first.endswith(words[1]));
+    return number(name == "startswith" ? startsWith(first, words[1]) : endsWith(first, words[1]));
   if (name == "find")
     return number(first.contains(words[1]) ? static_cast<double>(first.find(words[1])) : -1);
   return kNone;

@@ -1,5 +1,6 @@
 #include "torchscript/contents.h"
 
+#include "support/affixes.h"
 #include "torchscript/operators.h"
 
 #include <llvm/ADT/STLExtras.h>
@@ -79,7 +80,7 @@ Term draw(Machine &machine, const Call &call, StringRef name, Sources inputs) {
              .sources = machine.draws,
              .continuous = true,
              .uniform = low.low == low.high && high.low == high.high};
-  } else if (name.startswith("randint") || name == "random" || name == "randperm") {
+  } else if (startsWith(name, "randint") || name == "random" || name == "randperm") {
     const Range low = bounds({"low", "from"}, {0, 0}), high = bounds({"high", "to", "n"}, {});
     facts = {.range = {low.low, high.high - 1, true},
              .sources = machine.draws,
@@ -91,7 +92,7 @@ Term draw(Machine &machine, const Call &call, StringRef name, Sources inputs) {
     return terms.boolean(terms.less(uniform, machine.term(*chance)));
   } else if (name == "multinomial") {
     facts.range = indexRange(machine, call, name);
-  } else if (name.startswith("randn")) {
+  } else if (startsWith(name, "randn")) {
     facts = {.sources = machine.draws, .continuous = true};
   }
   return terms.variable(facts);
@@ -161,7 +162,7 @@ void describeDtype(Machine &machine, const Call &call, StringRef name, std::size
   const Tensor *source = firstTensor(machine, call);
   const Tensor *lender =
       name == "to" || name == "type_as" ? onlyTensor(machine, call.named("other")) : nullptr;
-  const bool logic = name.startswith("bitwise_") || name.startswith("__");
+  const bool logic = startsWith(name, "bitwise_") || startsWith(name, "__");
   if (given(machine, call.named("dtype")))
     tensor.dtype = machine.terms[machine.term(*call.named("dtype"))].range;
   else if (operators::returnsBooleans(name))
@@ -171,8 +172,8 @@ void describeDtype(Machine &machine, const Call &call, StringRef name, std::size
   else if (call.named("other") != nullptr && (name == "to" || name == "type_as"))
     tensor.dtype = lender != nullptr ? lender->dtype : kCount;
   else if (source != nullptr &&
-           (logic || operators::keepsElements(name) || name.endswith("_like") ||
-            name.startswith("new_") || name == "select" || name == "slice" || name == "index"))
+           (logic || operators::keepsElements(name) || endsWith(name, "_like") ||
+            startsWith(name, "new_") || name == "select" || name == "slice" || name == "index"))
     tensor.dtype = source->dtype;
 }
 
@@ -212,7 +213,7 @@ bool startExtent(Machine &machine, const Call &call, StringRef name, Tensor &ten
     return true;
   };
   const auto varies = [&](Term term) { return (machine.terms[term].sources & kVarying) != 0; };
-  if (name.startswith("nonzero") || name == "argwhere" ||
+  if (startsWith(name, "nonzero") || name == "argwhere" ||
       (name == "where" && call.arguments.size() == 1))
     return set(countOf(machine, call.arguments.front()), 0);
   if (name == "masked_select")
@@ -280,7 +281,7 @@ Term resultContent(Machine &machine, const Call &call, StringRef name, std::size
   const Term first = arguments.front();
   if (operators::drawsAtRandom(name))
     return draw(machine, call, name, sources);
-  if (name.endswith("dropout"))
+  if (endsWith(name, "dropout"))
     return terms.variable({.sources = sources | machine.draws});
   if (const Term filled = filling(machine, call, name); filled != kNone)
     return filled;

@@ -1,5 +1,6 @@
 #include "torchscript/file_kind.h"
 
+#include "support/affixes.h"
 #include "support/error.h"
 
 #include <llvm/ADT/STLExtras.h>
@@ -62,13 +63,13 @@ std::string describeZip(StringRef head, StringRef tail) {
 std::string describeOther(StringRef head) {
   if (head.empty())
     return "empty";
-  if (head.startswith("version https://git-lfs"))
+  if (startsWith(head, "version https://git-lfs"))
     return "a Git LFS pointer; run `git lfs pull`";
-  if (head.substr(8).startswith("{\""))
+  if (startsWith(head.substr(8), "{\""))
     return "a safetensors file, which has no code";
-  if (head.substr(4).startswith("PTMF"))
+  if (startsWith(head.substr(4), "PTMF"))
     return "a mobile flatbuffer, which has no source";
-  if (head.startswith("GGUF"))
+  if (startsWith(head, "GGUF"))
     return "a GGUF file, which has no code";
   if (head.front() == '\x80')
     return "a pickle, such as torch.save wrote before 1.6";
@@ -91,7 +92,7 @@ void requireArchive(const std::filesystem::path &path) {
                      (error ? error.message() : std::strerror(errno)));
   const std::string head = bytes(file, 0, std::min(size, kHeadBytes));
   const std::size_t tail = std::min(size, kTailBytes);
-  const std::string kind = StringRef(head).startswith("PK\3\4")
+  const std::string kind = startsWith(head, "PK\3\4")
                                ? describeZip(head, bytes(file, size - tail, tail))
                                : describeOther(head);
   if (!kind.empty())

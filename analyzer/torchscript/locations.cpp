@@ -1,5 +1,7 @@
 #include "torchscript/locations.h"
 
+#include "support/affixes.h"
+
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringRef.h>
 
@@ -25,8 +27,8 @@ std::size_t indentOf(StringRef line) { return line.size() - line.ltrim().size();
 bool defines(StringRef line, const std::string &name) {
   line = line.trim();
   if (line.consume_front("self." + name))
-    return line.startswith(":") || (line.ltrim().startswith("=") && !line.endswith("= None"));
-  return (line.startswith("self.register_") || line.startswith("self.add_module")) &&
+    return startsWith(line, ":") || (startsWith(line.ltrim(), "=") && !endsWith(line, "= None"));
+  return (startsWith(line, "self.register_") || startsWith(line, "self.add_module")) &&
          (line.contains("(\"" + name + "\"") || line.contains("('" + name + "'"));
 }
 
@@ -35,7 +37,7 @@ std::optional<std::size_t> findInClass(const std::vector<std::string> &source, s
                                        const std::string &name) {
   for (std::size_t index = start + 1; index < source.size(); ++index) {
     const StringRef line = source[index];
-    if (line.ltrim().startswith("class ") && indentOf(line) <= indentOf(source[start]))
+    if (startsWith(line.ltrim(), "class ") && indentOf(line) <= indentOf(source[start]))
       break;
     if (defines(line, name))
       return index;
@@ -57,7 +59,7 @@ Frame wholeLine(std::size_t number, StringRef function, StringRef text) {
 const std::vector<std::string> &Locations::sourceOf(const std::string &file) {
   const auto [entry, added] = sources_.try_emplace(file);
   std::error_code error;
-  if (added && StringRef(file).endswith(".py") && std::filesystem::is_regular_file(file, error)) {
+  if (added && endsWith(file, ".py") && std::filesystem::is_regular_file(file, error)) {
     std::ifstream stream(file);
     for (std::string line; std::getline(stream, line);)
       entry->second.push_back(line);
@@ -137,14 +139,14 @@ Id Locations::definitionOf(const Member &member) {
     const auto &source = sourceOf(site.file);
     const auto line = static_cast<std::size_t>(site.line);
     if (line == 0 || line > source.size() ||
-        !StringRef(source[line - 1]).trim().startswith(StringRef(site.text).trim()))
+        !startsWith(StringRef(source[line - 1]).trim(), StringRef(site.text).trim()))
       continue;
     // Try the owner's own class, and then the one that it has the method from.
     std::vector<std::size_t> classes;
     std::optional<std::size_t> enclosing;
     for (std::size_t index = 0; index < source.size(); ++index)
       if (StringRef text = StringRef(source[index]).ltrim(); text.consume_front("class ")) {
-        if (text.startswith(class_name + "("))
+        if (startsWith(text, class_name + "("))
           classes.push_back(index);
         if (index < line)
           enclosing = index;

@@ -1,5 +1,7 @@
 #include "torchscript/operators.h"
 
+#include "support/affixes.h"
+
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/ADT/StringSet.h>
 
@@ -42,7 +44,7 @@ bool returnsIntegers(StringRef name, std::size_t result, std::size_t count) {
       "linalg_ldl_factor linalg_ldl_factor_ex linalg_inv_ex linalg_solve_ex linalg_lu_factor "
       "linalg_lu_factor_ex torchvision::roi_pool");
   return only.has(name) ||
-         (count > 1 && result > 0 && (after_first.has(name) || name.endswith("_with_indices")));
+         (count > 1 && result > 0 && (after_first.has(name) || endsWith(name, "_with_indices")));
 }
 
 bool detaches(StringRef name) {
@@ -51,7 +53,7 @@ bool detaches(StringRef name) {
       "empty_like full_like ones_like rand_like randn_like zeros_like "
       "new_empty new_empty_strided new_full new_ones new_zeros");
   const bool special =
-      name.startswith("special_") &&
+      startsWith(name, "special_") &&
       (name.contains("bessel") || name.contains("polynomial") || name.contains("airy"));
   return special || names.has(name);
 }
@@ -91,7 +93,7 @@ bool reduces(StringRef name) {
   static const Names names(
       "all amax amin any argmax argmin count_nonzero logsumexp max mean median "
       "min norm prod std sum var linalg_vector_norm");
-  return names.has(name) || name.endswith("_loss");
+  return names.has(name) || endsWith(name, "_loss");
 }
 
 bool selectsByValue(StringRef name) {

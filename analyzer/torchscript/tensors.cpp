@@ -1,5 +1,6 @@
 #include "torchscript/tensors.h"
 
+#include "support/affixes.h"
 #include "torchscript/contents.h"
 #include "torchscript/operators.h"
 
@@ -15,7 +16,7 @@ using llvm::StringRef;
 using Kind = Item::Kind;
 
 StringRef outOfPlace(StringRef name) {
-  if (!name.endswith("__"))
+  if (!endsWith(name, "__"))
     name.consume_back("_");
   return name;
 }
@@ -194,7 +195,7 @@ private:
   Value list(std::size_t index, bool aliased) {
     const Value &first = call_.arguments.front();
     // These make one autograd node for each result.
-    if (name_ == "broadcast_tensors" || name_ == "meshgrid" || name_.startswith("atleast_"))
+    if (name_ == "broadcast_tensors" || name_ == "meshgrid" || startsWith(name_, "atleast_"))
       if (first.size() == 1 && first.front().item.kind == Kind::container) {
         Container copy = machine_.containers[first.front().item.id];
         for (Container::Entry &entry : copy.entries)

@@ -2,6 +2,7 @@
 #include "cache/cache.h"
 
 #include "cache/dependency.h"
+#include "cache/state.h"
 #include "report/text.h"
 #include "support/environment.h"
 #include "support/error.h"
@@ -56,10 +57,12 @@ Cache::Cache(const TargetOptions &options, const std::vector<std::string> &comma
     python_ = fs::absolute(found ? *found : command.front());
     static const std::string build = digest(readFile("/proc/self/exe"));
     // Native code and the interpreter's own start read these, where no hook sees it.
-    const std::string variables = variablesStartingWith(
-        {"PYTHON", "PYTORCH", "TORCH", "ATEN_", "LD_", "LANG=", "LC_", "HOME="});
-    context_ = llvm::join_items('\0', build, python_.string(), fs::current_path().string(),
-                                variables, llvm::join(command, llvm::StringRef("\0", 1)));
+    const std::string variables =
+        variablesStartingWith({"PYTHON", "PYTORCH", "TORCH", "ATEN_", "LD_", "LANG=", "LC_",
+                               "HOME=", "TZ=", "OMP_", "MKL_", "NPY_", "GLOO_"});
+    context_ =
+        llvm::join_items('\0', build, python_.string(), fs::current_path().string(), variables,
+                         stateOfMachine(), llvm::join(command, llvm::StringRef("\0", 1)));
     makeFolder(folder_);
     writable_ = access(folder_.c_str(), W_OK) == 0;
   } catch (const std::runtime_error &) {

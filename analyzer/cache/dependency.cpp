@@ -1,18 +1,13 @@
 #include "cache/dependency.h"
 
-#include "support/error.h"
-#include "support/files.h"
+#include "cache/state.h"
 
 #include <llvm/ADT/STLExtras.h>
-#include <llvm/ADT/StringExtras.h>
-#include <llvm/Support/xxhash.h>
+#include <llvm/ADT/StringSet.h>
 
-#include <dirent.h>
 #include <future>
 #include <set>
-#include <sys/stat.h>
 #include <thread>
-#include <unistd.h>
 
 namespace ddplint {
 namespace {
@@ -20,93 +15,62 @@ namespace {
 namespace fs = std::filesystem;
 using llvm::StringRef;
 
-/// Larger files, like installed ones, are known by their signature, which any write changes.
-constexpr off_t kLargestHashed = off_t{16} << 20;
-
-/// Must equal `_signature` in dependencies.py.
-std::string signature(const std::string &path, struct stat &status) {
-  if (stat(path.c_str(), &status) != 0)
-    return "missing";
-  if (S_ISDIR(status.st_mode))
-    return "folder";
-  const auto nanoseconds = [](const timespec &time) {
-    return std::to_string(time.tv_sec * 1'000'000'000 + time.tv_nsec);
-  };
-  return std::to_string(status.st_ino) + " " + std::to_string(status.st_size) + " " +
-         nanoseconds(status.st_mtim) + " " + nanoseconds(status.st_ctim);
-}
-
-std::string stateOfPath(const std::string &path, bool by_content) {
-  struct stat status {};
-  std::string state = signature(path, status);
-  if (!by_content || !S_ISREG(status.st_mode) || status.st_size > kLargestHashed)
-    return state;
-  try {
-    return digest(readFile(path));
-  } catch (const InputError &) {
-    return "unreadable";
-  }
-}
-
-/// Whether an entry of this name could change what an import finds.
-bool mattersToImports(StringRef name) {
-  return !name.contains('.') ||
-         llvm::is_contained(std::array<StringRef, 7>{"py", "pyc", "so", "pth", "dist-info",
-                                                     "egg-info", "egg-link"},
-                            name.rsplit('.').second);
-}
-
-std::string stateOfNames(std::vector<std::string> names, bool imports_only) {
-  llvm::erase_if(names, [&](StringRef name) {
-    return name.empty() || name == "__pycache__" || (imports_only && !mattersToImports(name));
-  });
-  llvm::sort(names);
-  return digest(llvm::join(names, "/"));
-}
-
-/// The standard iterator builds a path for each entry, and a job's imports list thousands.
-std::vector<std::string> namesIn(const std::string &folder) {
-  std::vector<std::string> names;
-  if (DIR *stream = opendir(folder.c_str())) {
-    while (const dirent *entry = readdir(stream))
-      if (const StringRef name = &entry->d_name[0]; name != "." && name != "..")
-        names.push_back(name.str());
-    closedir(stream);
-  }
-  return names;
-}
-
-bool isListing(const Dependency &dependency) {
-  return dependency.kind == "listing" || dependency.kind == "modules";
-}
+/// The paths that the job has changed so far. It sees those changes, but the disk does not.
+using Written = llvm::StringSet<>;
 
 /// Equal now and later only if the dependency is unchanged. Holds no content or value, only hashes.
 std::string presentState(const Dependency &dependency) {
-  if (dependency.kind == "variable")
-    return digest(variablesStartingWith({dependency.name + "="}));
-  if (dependency.kind == "variables")
-    return digest(variablesStartingWith({dependency.name}));
-  if (isListing(dependency))
-    return stateOfNames(namesIn(dependency.name), dependency.kind == "modules");
-  return stateOfPath(dependency.name, dependency.kind == "file");
+  const auto &[kind, name, state] = dependency;
+  if (kind == "installed")
+    return signature(name, Detail::files);
+  if (kind == "modules")
+    return stateOfModules(namesIn(name));
+  if (kind == "listing")
+    return stateOfListing(name);
+  if (kind == "status")
+    return signature(name, Detail::everything);
+  if (kind == "entry")
+    return stateOfEntry(name);
+  if (kind == "file")
+    return stateOfFile(name);
+  return digest(variablesStartingWith({kind == "variable" ? name + "=" : name}));
 }
 
-/// Whether it is still as the capture saw it.
-bool isAsSeen(const Dependency &seen, const std::string &present) {
-  if (isListing(seen)) {
-    llvm::SmallVector<StringRef> names;
-    StringRef(seen.state).split(names, '/');
-    return stateOfNames({names.begin(), names.end()}, seen.kind == "modules") == present;
-  }
-  return (seen.kind != "file" && seen.kind != "installed") ||
-         stateOfPath(seen.name, false) == seen.state;
+bool isWritten(StringRef path, const Written &written) {
+  while (path.contains('/') && !written.contains(path))
+    path = path.rsplit('/').first;
+  return written.contains(path);
+}
+
+bool isListingAsSeen(const Dependency &seen, const Written &written) {
+  const auto comparable = [&](std::vector<std::string> names) {
+    llvm::erase_if(names, [&](const std::string &name) {
+      return name.empty() || name == "__pycache__" || written.contains(seen.name + "/" + name);
+    });
+    llvm::sort(names);
+    return names;
+  };
+  llvm::SmallVector<StringRef> names;
+  StringRef(seen.state).split(names, '/');
+  const auto before = comparable({names.begin(), names.end()});
+  const auto now = comparable(namesIn(seen.name));
+  return seen.kind == "modules" ? stateOfModules(before) == stateOfModules(now) : before == now;
+}
+
+/// Whether it is still as the capture saw it. Of a path that the job wrote, the records from before
+/// the write tell that.
+bool isAsSeen(const Dependency &seen, const Written &written) {
+  if (seen.kind == "variable" || seen.kind == "variables" || isWritten(seen.name, written))
+    return true;
+  if (seen.kind == "listing" || seen.kind == "modules")
+    return isListingAsSeen(seen, written);
+  const Detail detail = seen.kind == "status"  ? Detail::everything
+                        : seen.kind == "entry" ? Detail::nothing
+                                               : Detail::files;
+  return signature(seen.name, detail) == seen.state;
 }
 
 } // namespace
-
-std::string digest(std::string_view text) {
-  return llvm::utohexstr(llvm::xxHash64(StringRef(text)), true);
-}
 
 std::vector<Dependency> parseDependencies(std::string_view text) {
   llvm::SmallVector<StringRef> fields;
@@ -124,18 +88,6 @@ std::string formatDependencies(const std::vector<Dependency> &dependencies) {
   for (const Dependency &dependency : dependencies)
     for (const std::string *field : {&dependency.kind, &dependency.name, &dependency.state})
       text.append(*field).push_back('\0');
-  return text;
-}
-
-std::string variablesStartingWith(const std::vector<std::string_view> &prefixes) {
-  std::set<std::string_view> variables;
-  for (char **entry = environ; *entry != nullptr; ++entry)
-    if (llvm::any_of(prefixes,
-                     [&](auto prefix) { return std::string_view(*entry).starts_with(prefix); }))
-      variables.insert(*entry);
-  std::string text;
-  for (const std::string_view variable : variables)
-    text.append(variable).push_back('\0');
   return text;
 }
 
@@ -159,6 +111,7 @@ const Dependency *firstChanged(const std::vector<Dependency> &dependencies) {
 
 std::string settle(std::vector<Dependency> &dependencies, const fs::path &python) {
   std::set<std::tuple<std::string, std::string, std::string>> settled; // Forks repeat each other.
+  Written written;
   bool knows_interpreter = false;
   for (const Dependency &seen : dependencies) {
     if (seen.kind == "unkeyable")
@@ -168,9 +121,13 @@ std::string settle(std::vector<Dependency> &dependencies, const fs::path &python
       knows_interpreter = fs::equivalent(seen.name, python, error);
       continue;
     }
+    if (seen.kind == "written") {
+      written.insert(seen.name);
+      continue;
+    }
     // The state comes first: a change between the two steps then fails the comparison.
     const std::string present = presentState(seen);
-    if (!isAsSeen(seen, present))
+    if (!isAsSeen(seen, written))
       return seen.name + " changed while it ran";
     settled.emplace(seen.kind, seen.name, present);
   }

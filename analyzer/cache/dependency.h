@@ -7,7 +7,7 @@
 
 namespace ddplint {
 
-/// A kind, a name and a state. python/ddplint/host/dependencies.py lists the kinds.
+/// A kind, a name and a state. python/ddplint/host/dependencies/journal.py lists the kinds.
 struct Dependency {
   std::string kind;
   std::string name;
@@ -24,10 +24,5 @@ const Dependency *firstChanged(const std::vector<Dependency> &dependencies);
 /// Turns what a capture saw into what the cache keeps. Returns why the answer cannot be kept, such
 /// as a file that changed while the job ran, or an empty string.
 std::string settle(std::vector<Dependency> &dependencies, const std::filesystem::path &python);
-
-/// The variables whose names start with one of `prefixes`, sorted.
-std::string variablesStartingWith(const std::vector<std::string_view> &prefixes);
-
-std::string digest(std::string_view text);
 
 } // namespace ddplint

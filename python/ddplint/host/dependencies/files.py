@@ -93,7 +93,8 @@ class Files:
 
     def note_listing(self, path: Any, kind: str) -> None:
         if name := self._input("." if path is None else path):
-            self._record("file", name)
+            if not is_installed(name):  # A missing folder lists as an empty one does.
+                self._record("file", name)
             self._journal.record(kind, name, lambda folder: "/".join(_entries(folder)))
 
     def _absolute(self, path: Any, at: int | None = None) -> str | None:
@@ -119,7 +120,7 @@ class Files:
         name = self._absolute(path, at)
         if name is None or name in self._job_files or name.startswith(_NO_INPUTS) or "/__pycache__" in name:
             return None
-        if name.startswith(_KERNEL_FOLDERS):
+        if (name + "/").startswith(_KERNEL_FOLDERS):
             self._journal.give_up(f"it reads {name}")
             return None
         above = "" if "/.." in name else name

@@ -86,6 +86,7 @@ class Imports:
         for folder in (*sys.path, site.getusersitepackages(), *sys.path_importer_cache):
             self._files.note_listing(folder, "modules")
         for folder in sys.path:
+            self._files.note_read(folder)  # It may be a zip file.
             for file in pathlib.Path(folder).glob("*.pth") if is_installed(folder + "/") else ():
                 self._files.note_read(file)
         for module in list(sys.modules.values()):

@@ -70,6 +70,20 @@ bool isAsSeen(const Dependency &seen, const Written &written) {
   return signature(seen.name, detail) == seen.state;
 }
 
+/// An import asks for three native `__init__` files in each package, a seventh of all dependencies.
+/// That they are missing follows from the folder's modules, where those are a dependency.
+void dropImplied(std::vector<Dependency> &dependencies) {
+  llvm::StringSet<> searched;
+  for (const Dependency &dependency : dependencies)
+    if (dependency.kind == "modules")
+      searched.insert(dependency.name);
+  llvm::erase_if(dependencies, [&](const Dependency &dependency) {
+    return dependency.state == "missing" && dependency.name.ends_with(".so") &&
+           dependency.kind == "installed" &&
+           searched.contains(StringRef(dependency.name).rsplit('/').first);
+  });
+}
+
 } // namespace
 
 std::vector<Dependency> parseDependencies(std::string_view text) {
@@ -137,6 +151,7 @@ std::string settle(std::vector<Dependency> &dependencies, const fs::path &python
   dependencies.clear();
   for (const auto &[kind, name, state] : settled)
     dependencies.push_back({kind, name, state});
+  dropImplied(dependencies);
   return "";
 }
 

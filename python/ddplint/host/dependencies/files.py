@@ -63,7 +63,7 @@ class Files:
             "os.scandir": self._on_scandir,
             "os.chdir": self._on_chdir,
             "os.mkdir": self._on_mkdir,
-            "os.remove": self._note_change,
+            "os.remove": self._on_remove,
             "os.rmdir": self._on_rmdir,
             "os.rename": self._on_rename,
             "os.link": self._on_rename,
@@ -223,6 +223,9 @@ class Files:
     def _on_mkdir(self, path: Any, mode: int, at: int) -> None:
         if not self._journal.is_library_setup():  # Importing torch makes a folder for its compiler.
             self._note_change(path, at)
+
+    def _on_remove(self, path: Any, at: int) -> None:
+        self._note_change(path, at)
 
     def _on_rmdir(self, path: Any, at: int) -> None:
         if name := self._note_change(path, at):

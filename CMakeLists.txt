@@ -44,6 +44,7 @@ else()
 endif()
 
 include(cmake/sandbox.cmake)
+add_dependencies(ddplint ddplint_sandbox)
 
 if(DDPLINT_TESTS)
   include(cmake/tests.cmake)

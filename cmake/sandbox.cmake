@@ -1,12 +1,13 @@
-# `ddplint run` preloads this into other people's programs, so it shares no C++ symbol with them.
-file(GLOB sandbox_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/sandbox/*.cpp)
+# This is preloaded into other people's programs, so it shares no C++ symbol with them.
+get_filename_component(sandbox_folder ${CMAKE_CURRENT_LIST_DIR}/../sandbox ABSOLUTE)
+file(GLOB sandbox_sources CONFIGURE_DEPENDS ${sandbox_folder}/*.cpp)
 add_library(ddplint_sandbox MODULE ${sandbox_sources})
 set_target_properties(ddplint_sandbox PROPERTIES CXX_VISIBILITY_PRESET hidden)
-target_compile_options(ddplint_sandbox PRIVATE -U_FORTIFY_SOURCE -ftls-model=initial-exec)
+# Optimised in every kind of build, since its `dlopen` has to end in a jump.
+target_compile_options(ddplint_sandbox PRIVATE -O2 -U_FORTIFY_SOURCE -ftls-model=initial-exec)
 target_link_libraries(ddplint_sandbox PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
 target_link_options(ddplint_sandbox PRIVATE -static-libstdc++ -static-libgcc
-                    -Wl,--version-script=${PROJECT_SOURCE_DIR}/sandbox/symbols.map)
-add_dependencies(ddplint ddplint_sandbox)
+                    -Wl,--version-script=${sandbox_folder}/symbols.map)
 if(SKBUILD)
   install(TARGETS ddplint_sandbox LIBRARY DESTINATION ${SKBUILD_DATA_DIR}/lib/ddplint)
 else()

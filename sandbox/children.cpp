@@ -1,43 +1,205 @@
-#include "children.h"
-
+// Keeps the programs that a job starts inside the sandbox, and finds those that the job built.
+#include "landlock.h"
 #include "replace.h"
 #include "view.h"
 
+#include <cerrno>
+#include <cstdarg>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <elf.h>
 #include <string_view>
-#include <unistd.h>
+#include <sys/syscall.h>
 
-namespace ddplint::sandbox {
-
-ChildEnvironment::ChildEnvironment(char *const *given) {
-  constexpr std::string_view kPreload = "LD_PRELOAD=";
-  constexpr std::string_view kSandbox = "DDPLINT_SANDBOX=";
-  const char *const own_folder = folder();
-  std::string libraries;
-  for (; given != nullptr && *given != nullptr; ++given)
-    if (const std::string_view variable = *given; own_folder && variable.starts_with(kPreload))
-      libraries = variable.substr(kPreload.size());
-    else if (!own_folder || !variable.starts_with(kSandbox))
-      variables_.push_back(*given);
-  if (own_folder != nullptr) {
-    if (const std::string own = std::string(own_folder) + "/libddplint_sandbox.so";
-        libraries.find(own) == std::string::npos)
-      libraries = own + " " + libraries;
-    variables_.push_back(preload_.append(kPreload).append(libraries).data());
-    variables_.push_back(sandbox_.append(kSandbox).append(own_folder).data());
-  }
-  variables_.push_back(nullptr);
-}
-
-} // namespace ddplint::sandbox
-
-using ddplint::sandbox::ChildEnvironment;
+using namespace ddplint;
+using namespace ddplint::sandbox;
 using Words = char *const *;
 
-// libc's variants reach its execve directly, past the replacement in paths.cpp.
+namespace {
+
+constexpr std::string_view kPreload = "LD_PRELOAD=", kSandbox = "DDPLINT_SANDBOX=";
+
+/// The list of libraries to preload, with this one in it.
+std::string withThisLibrary(std::string_view libraries) {
+  Dl_info own{};
+  dladdr(reinterpret_cast<void *>(&withThisLibrary), &own);
+  return libraries.find(own.dli_fname) != std::string_view::npos
+             ? std::string(libraries)
+             : std::string(own.dli_fname).append(" ").append(libraries);
+}
+
+/// The given variables, with those that load and direct this library put back.
+class ChildEnvironment {
+public:
+  explicit ChildEnvironment(Words given) {
+    const char *const view = folder();
+    std::string_view libraries;
+    for (; given != nullptr && *given != nullptr; ++given)
+      if (const std::string_view variable = *given; view && variable.starts_with(kPreload))
+        libraries = variable.substr(kPreload.size());
+      else if (!view || !variable.starts_with(kSandbox))
+        variables_.push_back(*given);
+    if (view != nullptr) {
+      variables_.push_back(preload_.append(kPreload).append(withThisLibrary(libraries)).data());
+      variables_.push_back(sandbox_.append(kSandbox).append(view).data());
+    }
+    variables_.push_back(nullptr);
+  }
+  ChildEnvironment(const ChildEnvironment &) = delete;
+  ChildEnvironment &operator=(const ChildEnvironment &) = delete;
+
+  Words variables() const { return variables_.data(); }
+
+private:
+  std::string preload_;
+  std::string sandbox_;
+  std::vector<char *> variables_;
+};
+
+/// For `system` and `popen`, which hand on this process's own variables.
+void restoreVariables() {
+  if (folder() == nullptr)
+    return;
+  const char *libraries = std::getenv("LD_PRELOAD");
+  setenv("LD_PRELOAD", withThisLibrary(libraries != nullptr ? libraries : "").c_str(), 1);
+  setenv("DDPLINT_SANDBOX", folder(), 1);
+}
+
+/// A real program or library keeps its own name, by which it finds its other files.
+Place placeOfCode(const char *path) {
+  const Name name{AT_FDCWD, path};
+  return isPrivate(name) ? forReading(name) : Place(name);
+}
+
+/// As libc's search of $PATH, but in the view.
+std::string findProgram(const char *name) {
+  const char *const search = std::getenv("PATH");
+  std::string_view folders = search != nullptr ? search : "/bin:/usr/bin";
+  while (std::strchr(name, '/') == nullptr && !folders.empty()) {
+    const std::string_view first = folders.substr(0, folders.find(':'));
+    std::string path = std::string(first.empty() ? "." : first).append("/").append(name);
+    if (struct stat status{}; stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) &&
+                              access(path.c_str(), X_OK) == 0)
+      return path;
+    folders.remove_prefix(std::min(first.size() + 1, folders.size()));
+  }
+  return name;
+}
+
+/// Whether the program names no dynamic loader, and so would not load this library. The loader
+/// itself and ldconfig, which finds libraries for ctypes and Triton, do not count.
+bool isStatic(std::string_view path) {
+  const std::string_view name = path.substr(path.rfind('/') + 1);
+  if (folder() == nullptr || name.starts_with("ldconfig") || name.starts_with("ld-"))
+    return false;
+  const std::string start = textOf(std::string(path));
+  Elf64_Ehdr header{};
+  start.copy(reinterpret_cast<char *>(&header), sizeof header);
+  if (!start.starts_with(ELFMAG) || header.e_ident[EI_CLASS] != ELFCLASS64 ||
+      header.e_phoff + header.e_phnum * sizeof(Elf64_Phdr) > start.size())
+    return false;
+  for (std::size_t index = 0; index < header.e_phnum; ++index) {
+    Elf64_Phdr segment{};
+    start.copy(reinterpret_cast<char *>(&segment), sizeof segment,
+               header.e_phoff + index * sizeof segment);
+    if (segment.p_type == PT_INTERP)
+      return false;
+  }
+  return true;
+}
+
+/// Only Landlock keeps a static program from the user's files.
+bool mayRunStatic(const char *path) {
+  const Bypass bypass;
+  if (access((bypass.root + "/no-landlock").c_str(), F_OK) != 0)
+    return true;
+  dprintf(STDERR_FILENO, "ddplint: %s is a static program, which is not run without Landlock\n",
+          path);
+  return false;
+}
+
+/// Landlock knows only port numbers, and so cannot tell the job's own from others. A static program
+/// gets none.
+void forbidNetwork() {
+  const long version = landlock::version();
+  if (version >= landlock::kTcpSince)
+    landlock::Rules({.network = landlock::kConnectTcp |
+                                (version >= landlock::kUdpSince ? landlock::kSendUdp : 0)})
+        .enforce();
+}
+
+/// Returns whether this process may go on to become the program.
+bool prepareToBecome(const char *path) {
+  if (!isStatic(path))
+    return true;
+  forbidNetwork();
+  return mayRunStatic(path);
+}
+
+/// The arguments of `execl`, with the null that ends them.
+std::vector<char *> wordsOf(char *first, va_list *rest) {
+  std::vector<char *> words{first};
+  while (words.back() != nullptr)
+    words.push_back(va_arg(*rest, char *)); // NOLINT(clang-analyzer-valist.Uninitialized)
+  return words;
+}
+
+/// Never freed, since `dlopen` must end in a jump.
+__attribute__((noinline)) const char *libraryToLoad(const char *path) {
+  if (path == nullptr || std::strchr(path, '/') == nullptr || !isPrivate({AT_FDCWD, path}))
+    return path;
+  return strdup(placeOfCode(path).path());
+}
+
+} // namespace
+
+REPLACE(int, execve, const char *path, Words words, Words variables) {
+  if (!prepareToBecome(path))
+    return failWith(EACCES);
+  return static_cast<int>(syscall(SYS_execve, placeOfCode(path).path(), words,
+                                  ChildEnvironment(variables).variables()));
+}
+
+REPLACE(int, execvpe, const char *name, Words words, Words variables) {
+  const std::string path = findProgram(name);
+  if (!prepareToBecome(path.c_str()))
+    return failWith(EACCES);
+  return ORIGINAL(execvpe)(placeOfCode(path.c_str()).path(), words,
+                           ChildEnvironment(variables).variables());
+}
+
+REPLACE(int, posix_spawn, pid_t *child, const char *path, void *actions, void *flags, Words words,
+        Words variables) {
+  if (isStatic(path) && !mayRunStatic(path))
+    return EACCES;
+  return ORIGINAL(posix_spawn)(child, placeOfCode(path).path(), actions, flags, words,
+                               ChildEnvironment(variables).variables());
+}
+
+REPLACE(int, posix_spawnp, pid_t *child, const char *name, void *actions, void *flags, Words words,
+        Words variables) {
+  const std::string path = findProgram(name);
+  if (path.find('/') == std::string::npos)
+    return ENOENT;
+  return replaced_posix_spawn(child, path.c_str(), actions, flags, words, variables);
+}
+
+// libc's variants reach its own functions directly, past the replacements above.
 // clang-format off
-REPLACE(int, execv, const char *p, Words argv) { return execve(p, argv, environ); }
-REPLACE(int, execvpe, const char *p, Words argv, Words env) { return ORIGINAL(execvpe)(p, argv, ChildEnvironment(env).variables()); }
-REPLACE(int, execvp, const char *p, Words argv) { return replaced_execvpe(p, argv, environ); }
-REPLACE(int, posix_spawn, pid_t *pid, const char *p, void *actions, void *flags, Words argv, Words env) { return ORIGINAL(posix_spawn)(pid, p, actions, flags, argv, ChildEnvironment(env).variables()); }
-REPLACE(int, posix_spawnp, pid_t *pid, const char *p, void *actions, void *flags, Words argv, Words env) { return ORIGINAL(posix_spawnp)(pid, p, actions, flags, argv, ChildEnvironment(env).variables()); }
+REPLACE(int, execv, const char *p, Words words) { return replaced_execve(p, words, environ); }
+REPLACE(int, execvp, const char *p, Words words) { return replaced_execvpe(p, words, environ); }
+REPLACE(int, execl, const char *p, char *first, ...) { va_list rest; va_start(rest, first); const auto words = wordsOf(first, &rest); va_end(rest); return replaced_execv(p, words.data()); }
+REPLACE(int, execlp, const char *p, char *first, ...) { va_list rest; va_start(rest, first); const auto words = wordsOf(first, &rest); va_end(rest); return replaced_execvp(p, words.data()); }
+REPLACE(int, system, const char *command) { restoreVariables(); return ORIGINAL(system)(command); }
+REPLACE(FILE *, popen, const char *command, const char *mode) { restoreVariables(); return ORIGINAL(popen)(command, mode); }
+// These open or enter the path in the child, where libc calls none of the replacements.
+REPLACE(int, posix_spawn_file_actions_addopen, void *actions, int descriptor, const char *p, int flags, mode_t mode) { return ORIGINAL(posix_spawn_file_actions_addopen)(actions, descriptor, forOpening(AT_FDCWD, p, flags).path(), flags, mode); }
+REPLACE(int, posix_spawn_file_actions_addchdir_np, void *actions, const char *p) { return ORIGINAL(posix_spawn_file_actions_addchdir_np)(actions, forReading({AT_FDCWD, p}).path()); }
 // clang-format on
+
+// The loader searches the folders of whichever library its return address is in, so this must
+// compile to a jump. cmake/sandbox.cmake sees to that.
+REPLACE(void *, dlopen, const char *path, int flags) {
+  return ORIGINAL(dlopen)(libraryToLoad(path), flags);
+}

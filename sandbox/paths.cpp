@@ -1,6 +1,5 @@
 // libc's functions that take a path, sent through the view. Each ends in a system call of its own,
 // since libc's older variants cannot be looked up by name.
-#include "children.h"
 #include "replace.h"
 #include "view.h"
 
@@ -8,11 +7,12 @@
 #include <cerrno>
 #include <climits>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
-#include <utime.h>
 
 using namespace ddplint::sandbox;
 
@@ -28,24 +28,26 @@ template <class... Rest> long callOn(long call, const Place &place, Rest... rest
   return syscall(call, place.path(), rest...);
 }
 
-int failWith(int error) { return error == 0 ? 0 : (errno = error, -1); }
-
 bool follows(int flags) { return (flags & AT_SYMLINK_NOFOLLOW) == 0; }
 
 int openAt(int at, const char *path, int flags, mode_t mode) {
-  const Name name{at, path, (flags & (O_NOFOLLOW | O_EXCL)) == 0};
-  const bool writes = (flags & (O_ACCMODE | O_CREAT | O_TRUNC)) != 0;
-  return callAt(SYS_openat, writes ? forWriting(name, (flags & O_TRUNC) == 0) : forReading(name),
-                flags, mode);
+  return callAt(SYS_openat, forOpening(at, path, flags), flags, mode);
 }
 
 Place forStream(const char *path, const char *mode) {
+  if (std::strchr(mode, 'x') != nullptr)
+    return forCreating({kHere, path});
   const bool writes = std::strpbrk(mode, "wa+") != nullptr;
   return writes ? forWriting({kHere, path}, mode[0] != 'w') : forReading({kHere, path});
 }
 
 int statAt(int at, const char *path, void *status, int flags) {
-  return callAt(SYS_newfstatat, forReading({at, path, follows(flags)}), status, flags);
+  const Place place = forReading({at, path, follows(flags)});
+  const int result = callAt(SYS_newfstatat, place, status, flags);
+  // Python looks for a new module only in a directory whose time has changed.
+  if (result == 0 && place.changed().tv_sec != 0)
+    static_cast<struct stat *>(status)->st_mtim = place.changed();
+  return result;
 }
 
 int removeAt(int at, const char *path, int flags) {
@@ -60,14 +62,14 @@ int renameAt(int from_at, const char *from, int to_at, const char *to, unsigned 
   return failWith(rename({from_at, from, false}, {to_at, to, false}, flags));
 }
 
-int linkAt(int from_at, const char *from, int to_at, const char *to, int flags) {
-  const Place target = forWriting({to_at, to, false});
-  return callAt(SYS_linkat, forWriting({from_at, from, (flags & AT_SYMLINK_FOLLOW) != 0}),
-                target.at(), target.path(), flags);
+int hardLinkAt(int from_at, const char *from, int to_at, const char *to, int flags) {
+  if (folder() == nullptr)
+    return static_cast<int>(syscall(SYS_linkat, from_at, from, to_at, to, flags));
+  return failWith(link({from_at, from, (flags & AT_SYMLINK_FOLLOW) != 0}, {to_at, to, false}));
 }
 
 int symlinkAt(const char *text, int at, const char *path) {
-  const Place place = forWriting({at, path, false});
+  const Place place = forCreating({at, path});
   return static_cast<int>(syscall(SYS_symlinkat, text, place.at(), place.path()));
 }
 
@@ -92,11 +94,28 @@ char *originalRealpath(const char *path, char *buffer) {
 
 char *resolve(const char *path, char *buffer) {
   const std::string found = canonical({kHere, path});
-  if (found.empty() || found.size() >= PATH_MAX)
+  if (*path == '\0' || found.empty() || found.size() >= PATH_MAX)
     return failWith(ENOENT), nullptr;
   if (buffer == nullptr)
     return strdup(found.c_str());
   return static_cast<char *>(std::memcpy(buffer, found.c_str(), found.size() + 1));
+}
+
+/// The kernel's name for a working directory that the job made is its place in the private tree.
+char *workingDirectory(char *buffer, size_t size) {
+  const std::string path = canonical({kHere, "."});
+  if (path.empty() || (size != 0 && path.size() >= size))
+    return failWith(path.empty() ? ENOENT : ERANGE), nullptr;
+  if (buffer == nullptr)
+    buffer = static_cast<char *>(std::malloc(std::max(size, path.size() + 1)));
+  return static_cast<char *>(std::memcpy(buffer, path.c_str(), path.size() + 1));
+}
+
+bool isInPrivateDirectory() {
+  if (folder() == nullptr)
+    return false;
+  const Bypass bypass;
+  return linkAt(nameOf(kHere)).starts_with(bypass.view + "/files/");
 }
 
 } // namespace
@@ -141,16 +160,26 @@ REPLACE(long, readlinkat, int at, const char *p, char *to, size_t size) { return
 REPLACE(long, readlink, const char *p, char *to, size_t size) { return replaced_readlinkat(kHere, p, to, size); }
 REPLACE(char *, realpath, const char *p, char *to) { return folder() != nullptr && p != nullptr ? resolve(p, to) : originalRealpath(p, to); }
 REPLACE(long, chdir, const char *p) { return callOn(SYS_chdir, forReading({kHere, p})); }
-// A real program keeps its own name, by which an interpreter finds its environment.
-REPLACE(long, execve, const char *p, void *argv, char *const *env) { return callOn(SYS_execve, isPrivate({kHere, p}) ? forReading({kHere, p}) : Place({kHere, p}), argv, ChildEnvironment(env).variables()); }
+REPLACE(char *, getcwd, char *to, size_t size) { return isInPrivateDirectory() ? workingDirectory(to, size) : ORIGINAL(getcwd)(to, size); }
+REPLACE(char *, __getcwd_chk, char *to, size_t size, size_t) { return replaced_getcwd(to, size); }
+REPLACE(char *, __realpath_chk, const char *p, char *to, size_t) { return replaced_realpath(p, to); }
+REPLACE(char *, canonicalize_file_name, const char *p) { return replaced_realpath(p, nullptr); }
+REPLACE(long, __readlink_chk, const char *p, char *to, size_t size, size_t) { return replaced_readlink(p, to, size); }
+REPLACE(long, __readlinkat_chk, int at, const char *p, char *to, size_t size, size_t) { return replaced_readlinkat(at, p, to, size); }
+REPLACE(long, statfs, const char *p, void *s) { return callOn(SYS_statfs, forReading({kHere, p}), s); }
+REPLACE(long, statfs64, const char *p, void *s) { return replaced_statfs(p, s); }
+REPLACE(long, pathconf, const char *p, int name) { return ORIGINAL(pathconf)(forReading({kHere, p}).path(), name); }
 REPLACE(long, getxattr, const char *p, const char *key, void *to, size_t size) { return callOn(SYS_getxattr, forReading({kHere, p}), key, to, size); }
 REPLACE(long, listxattr, const char *p, char *to, size_t size) { return callOn(SYS_listxattr, forReading({kHere, p}), to, size); }
 REPLACE(long, lgetxattr, const char *p, const char *key, void *to, size_t size) { return callOn(SYS_lgetxattr, forReading({kHere, p, false}), key, to, size); }
 REPLACE(long, llistxattr, const char *p, char *to, size_t size) { return callOn(SYS_llistxattr, forReading({kHere, p, false}), to, size); }
 
-REPLACE(int, mkdirat, int at, const char *p, mode_t mode) { return callAt(SYS_mkdirat, forWriting({at, p, false}, false), mode); }
+REPLACE(int, mkdirat, int at, const char *p, mode_t mode) { return callAt(SYS_mkdirat, forCreating({at, p}), mode); }
 REPLACE(int, mkdir, const char *p, mode_t mode) { return replaced_mkdirat(kHere, p, mode); }
-REPLACE(int, mkfifo, const char *p, mode_t mode) { return callAt(SYS_mknodat, forWriting({kHere, p, false}), mode | S_IFIFO, 0); }
+REPLACE(int, mknodat, int at, const char *p, mode_t mode, dev_t device) { return callAt(SYS_mknodat, forCreating({at, p}), mode, device); }
+REPLACE(int, mknod, const char *p, mode_t mode, dev_t device) { return replaced_mknodat(kHere, p, mode, device); }
+REPLACE(int, mkfifoat, int at, const char *p, mode_t mode) { return replaced_mknodat(at, p, mode | S_IFIFO, 0); }
+REPLACE(int, mkfifo, const char *p, mode_t mode) { return replaced_mkfifoat(kHere, p, mode); }
 REPLACE(int, unlinkat, int at, const char *p, int flags) { return removeAt(at, p, flags); }
 REPLACE(int, unlink, const char *p) { return removeAt(kHere, p, 0); }
 REPLACE(int, rmdir, const char *p) { return removeAt(kHere, p, AT_REMOVEDIR); }
@@ -158,22 +187,12 @@ REPLACE(int, remove, const char *p) { return removeAt(kHere, p, 0) == 0 ? 0 : er
 REPLACE(int, rename, const char *from, const char *to) { return renameAt(kHere, from, kHere, to, 0); }
 REPLACE(int, renameat, int a, const char *from, int b, const char *to) { return renameAt(a, from, b, to, 0); }
 REPLACE(int, renameat2, int a, const char *from, int b, const char *to, unsigned flags) { return renameAt(a, from, b, to, flags); }
-REPLACE(int, link, const char *from, const char *to) { return linkAt(kHere, from, kHere, to, 0); }
-REPLACE(int, linkat, int a, const char *from, int b, const char *to, int flags) { return linkAt(a, from, b, to, flags); }
+REPLACE(int, link, const char *from, const char *to) { return hardLinkAt(kHere, from, kHere, to, 0); }
+REPLACE(int, linkat, int a, const char *from, int b, const char *to, int flags) { return hardLinkAt(a, from, b, to, flags); }
 REPLACE(int, symlink, const char *text, const char *p) { return symlinkAt(text, kHere, p); }
 REPLACE(int, symlinkat, const char *text, int at, const char *p) { return symlinkAt(text, at, p); }
 REPLACE(long, truncate, const char *p, off_t size) { return callOn(SYS_truncate, forWriting({kHere, p}, size != 0), size); }
 REPLACE(long, truncate64, const char *p, off_t size) { return replaced_truncate(p, size); }
-REPLACE(int, fchmodat, int at, const char *p, mode_t mode, int) { return callAt(SYS_fchmodat, forWriting({at, p}), mode); }
-REPLACE(int, chmod, const char *p, mode_t mode) { return replaced_fchmodat(kHere, p, mode, 0); }
-REPLACE(int, fchownat, int at, const char *p, uid_t u, gid_t g, int flags) { return callAt(SYS_fchownat, forWriting({at, p, follows(flags)}), u, g, flags); }
-REPLACE(int, chown, const char *p, uid_t u, gid_t g) { return replaced_fchownat(kHere, p, u, g, 0); }
-REPLACE(int, lchown, const char *p, uid_t u, gid_t g) { return replaced_fchownat(kHere, p, u, g, AT_SYMLINK_NOFOLLOW); }
-REPLACE(int, utimensat, int at, const char *p, const void *times, int flags) { return callAt(SYS_utimensat, forWriting({at, p, follows(flags)}), times, flags); }
-REPLACE(int, utime, const char *p, const void *times) { return ORIGINAL(utime)(forWriting({kHere, p}).path(), times); }
-REPLACE(int, utimes, const char *p, const void *times) { return ORIGINAL(utimes)(forWriting({kHere, p}).path(), times); }
-REPLACE(long, setxattr, const char *p, const char *key, const void *v, size_t size, int flags) { return callOn(SYS_setxattr, forWriting({kHere, p}), key, v, size, flags); }
-REPLACE(long, lsetxattr, const char *p, const char *key, const void *v, size_t size, int flags) { return callOn(SYS_lsetxattr, forWriting({kHere, p, false}), key, v, size, flags); }
 
 REPLACE(int, mkostemps, char *p, int suffix, int flags) { return makeTemporary(p, [&](char *path) { return ORIGINAL(mkostemps)(path, suffix, flags); }); }
 REPLACE(int, mkostemp, char *p, int flags) { return replaced_mkostemps(p, 0, flags); }
@@ -181,5 +200,9 @@ REPLACE(int, mkostemp64, char *p, int flags) { return replaced_mkostemps(p, 0, f
 REPLACE(int, mkstemps, char *p, int suffix) { return replaced_mkostemps(p, suffix, 0); }
 REPLACE(int, mkstemp, char *p) { return replaced_mkostemps(p, 0, 0); }
 REPLACE(int, mkstemp64, char *p) { return replaced_mkostemps(p, 0, 0); }
+REPLACE(int, mkstemps64, char *p, int suffix) { return replaced_mkostemps(p, suffix, 0); }
+REPLACE(int, mkostemps64, char *p, int suffix, int flags) { return replaced_mkostemps(p, suffix, flags); }
+REPLACE(FILE *, tmpfile, void) { return fdopen(memfd_create("tmpfile", 0), "w+"); }
+REPLACE(FILE *, tmpfile64, void) { return replaced_tmpfile(); }
 REPLACE(char *, mkdtemp, char *p) { return makeTemporary(p, ORIGINAL(mkdtemp)) != nullptr ? p : nullptr; }
 // clang-format on

@@ -1,7 +1,6 @@
 #include "cli/python_command.h"
 
 #include "support/environment.h"
-#include "support/error.h"
 #include "support/files.h"
 
 #include <llvm/ADT/StringExtras.h>
@@ -48,23 +47,6 @@ std::vector<std::string> pythonCommand(const std::string &requested, const std::
     if (const fs::path start = folder / "ddplint/start.py"; fs::exists(start, error))
       return {interpreterOf(requested), fs::absolute(start), module};
   return {interpreterOf(requested), "-m", module};
-}
-
-ProcessLimits captureLimits(int timeout, std::size_t jobs) {
-  constexpr double kSecondsToImport = 300;
-  return {.seconds = kSecondsToImport + static_cast<double>(timeout) * static_cast<double>(jobs)};
-}
-
-std::string readAnswer(const std::string &stem, const std::string &python,
-                       const ProcessResult &result) {
-  if (const std::string error = fs::exists(stem + ".error") ? readFile(stem + ".error") : "";
-      !error.empty())
-    throw InputError(error);
-  if (!fs::exists(stem + ".json"))
-    throw InputError(result.output.empty()
-                         ? python + " ended with status " + std::to_string(result.status)
-                         : llvm::StringRef(result.output).trim().str());
-  return readFile(stem + ".json");
 }
 
 } // namespace ddplint

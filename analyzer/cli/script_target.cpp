@@ -3,10 +3,8 @@
 #include "cli/progress.h"
 #include "cli/python_command.h"
 #include "graph/graph_file.h"
-#include "support/environment.h"
-#include "support/error.h"
 #include "support/files.h"
-#include "support/process.h"
+#include "support/sandbox.h"
 
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringExtras.h>
@@ -50,14 +48,6 @@ std::string lastLine(const fs::path &log) {
 
 } // namespace
 
-std::string sandboxLibrary() {
-  for (const fs::path folder : libraryFolders())
-    if (const fs::path library = folder / "libddplint_sandbox.so"; fs::exists(library))
-      return library;
-  throw InputError(
-      "libddplint_sandbox.so is missing, and no script is run without it; reinstall ddplint");
-}
-
 std::string shellWords(const std::vector<std::string> &words) {
   std::string text;
   for (const std::string &word : words)
@@ -85,20 +75,20 @@ std::vector<std::string> splitRunArguments(const std::vector<std::string> &words
 }
 
 Graph captureScript(const LoadedTarget &script, const TargetOptions &options) {
-  const ScratchFolder folder;
-  const std::string stem = folder.path() / "script";
-  std::vector<std::string> command = pythonCommand(options.python, "ddplint.explore.script_launcher");
-  command.insert(command.end(), {"--sandbox", sandboxLibrary(), "--weights", options.weights,
-                                 "--timeout", std::to_string(options.timeout),
-                                 "--overlay=" + script.overlay, "--", stem, script.target});
-  const ProcessResult result = [&] {
-    const Progress progress([&] { return lastLine(stem + ".log"); });
-    return runProcess(command, captureLimits(options.timeout, 1));
-  }();
-  folder.requireRoom();
-  if (!options.script_log.empty() && script.overlay.empty() && fs::exists(stem + ".log"))
-    writeFile(options.script_log, readFile(stem + ".log"));
-  return parseGraph(readAnswer(stem, command.front(), result));
+  Sandbox sandbox;
+  const std::string log = sandbox.stem(0) + ".log";
+  std::vector<std::string> command =
+      pythonCommand(options.python, "ddplint.explore.script_launcher");
+  command.insert(command.end(),
+                 {"--weights", options.weights, "--timeout", std::to_string(options.timeout),
+                  "--overlay=" + script.overlay, "--", sandbox.folder(), script.target});
+  {
+    const Progress progress([&] { return lastLine(log); });
+    sandbox.run(command, options.timeout);
+  }
+  if (!options.script_log.empty() && script.overlay.empty() && fs::exists(log))
+    writeFile(options.script_log, readFile(log));
+  return parseGraph(sandbox.answer(0));
 }
 
 } // namespace ddplint

@@ -18,9 +18,6 @@ std::vector<std::string> splitRunArguments(const std::vector<std::string> &words
 /// Each word after a space, quoted as for a shell.
 std::string shellWords(const std::vector<std::string> &words);
 
-/// The library that keeps a script's writes from the user's files. Throws InputError.
-std::string sandboxLibrary();
-
 /// Throws InputError.
 Graph captureScript(const LoadedTarget &script, const TargetOptions &options);
 

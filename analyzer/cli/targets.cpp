@@ -7,7 +7,7 @@
 #include "graph/graph_file.h"
 #include "support/error.h"
 #include "support/files.h"
-#include "support/process.h"
+#include "support/sandbox.h"
 #include "torchscript/analysis.h"
 #include "torchscript/file_kind.h"
 #include "torchscript/reader_launch.h"
@@ -47,12 +47,10 @@ Graph loadArchive(const std::string &archive, const TargetOptions &options) {
   return analyse(parseProgram(*program), {probe.front(), options.loss, options.inputs});
 }
 
-std::string describeCaptures(const std::vector<LoadedTarget *> &jobs, const fs::path &folder) {
+std::string describeCaptures(const std::vector<LoadedTarget *> &jobs, const Sandbox &sandbox) {
   std::vector<std::string> waiting;
-  std::error_code error;
   for (std::size_t index = 0; index < jobs.size(); ++index)
-    if (const std::string stem = folder / std::to_string(index);
-        !fs::exists(stem + ".json", error) && !fs::exists(stem + ".error", error))
+    if (!sandbox.isOver(index))
       waiting.push_back(jobs[index]->target);
   return "[" + std::to_string(jobs.size() - waiting.size()) + "/" + std::to_string(jobs.size()) +
          "] running " + (waiting.empty() ? jobs.back()->target : waiting.front());
@@ -64,7 +62,6 @@ bool isCacheable(const LoadedTarget *job) { return job->overlay.empty(); }
 /// All jobs that the cache cannot answer go to one Python, which then imports torch once.
 void captureJobs(std::vector<LoadedTarget *> &jobs, const TargetOptions &options) {
   std::vector<std::string> command = pythonCommand(options.python, "ddplint.explore");
-  const std::string python = command.front();
   command.insert(command.end(),
                  {"--weights", options.weights, "--timeout", std::to_string(options.timeout)});
   for (const std::string &output : options.loss)
@@ -78,27 +75,25 @@ void captureJobs(std::vector<LoadedTarget *> &jobs, const TargetOptions &options
   if (jobs.empty())
     return;
 
-  const ScratchFolder folder;
+  Sandbox sandbox;
   if (cache.canStore() && llvm::any_of(jobs, isCacheable))
     command.emplace_back("--record-reads");
   for (const LoadedTarget *job : jobs)
     command.push_back("--overlay=" + job->overlay);
-  command.insert(command.end(), {"--", folder.path()});
+  command.insert(command.end(), {"--", sandbox.folder()});
   for (const LoadedTarget *job : jobs)
     command.push_back(job->target);
-  const ProcessResult result = [&] {
-    const Progress progress([&] { return describeCaptures(jobs, folder.path()); });
-    return runProcess(command, captureLimits(options.timeout, jobs.size()));
-  }();
-  folder.requireRoom();
+  {
+    const Progress progress([&] { return describeCaptures(jobs, sandbox); });
+    sandbox.run(command, static_cast<double>(options.timeout) * static_cast<double>(jobs.size()));
+  }
 
   for (std::size_t index = 0; index < jobs.size(); ++index)
     attempt(*jobs[index], [&] {
-      const std::string stem = folder.path() / std::to_string(index);
-      const std::string answer = readAnswer(stem, python, result);
+      const std::string answer = sandbox.answer(index);
       // A capture that gave up may have run out of time or memory, and deserves another try.
       if (jobs[index]->graph.emplace(parseGraph(answer)).limits.empty() && isCacheable(jobs[index]))
-        cache.store(jobs[index]->target, answer, stem + ".reads");
+        cache.store(jobs[index]->target, answer, sandbox.stem(index) + ".reads");
     });
 }
 

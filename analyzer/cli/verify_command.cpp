@@ -24,17 +24,17 @@ struct PlannedRun {
   Account account;
 };
 
+bool isUnderTorchrun() { return !environmentValue("TORCHELASTIC_RUN_ID").empty(); }
+
 /// Under torchrun every rank has its own ddplint, and only the first reports.
 bool isFollower() {
   const std::string rank = environmentValue("RANK");
-  return !environmentValue("TORCHELASTIC_RUN_ID").empty() && !rank.empty() && rank != "0";
+  return isUnderTorchrun() && !rank.empty() && rank != "0";
 }
 
-std::string describeProgress(const std::vector<const RunPlan *> &plans,
-                             const std::filesystem::path &folder) {
+std::string describeProgress(const std::vector<const RunPlan *> &plans, const Sandbox &sandbox) {
   std::size_t done = 0;
-  for (std::error_code error;
-       done + 1 < plans.size() && std::filesystem::exists(accountFile(folder, done), error);)
+  while (done + 1 < plans.size() && sandbox.isOver(done))
     ++done;
   return "[" + std::to_string(done) + "/" + std::to_string(plans.size()) + "] verifying " +
          plans[done]->target + " under " + name(plans[done]->setting);
@@ -117,10 +117,10 @@ private:
       std::vector<const RunPlan *> plans;
       for (const PlannedRun *run : batch)
         plans.push_back(&run->plan);
-      const ScratchFolder folder;
-      const Progress progress([&] { return describeProgress(plans, folder.path()); });
+      Sandbox sandbox(isUnderTorchrun() ? Peers::torchrun : Peers::real);
+      const Progress progress([&] { return describeProgress(plans, sandbox); });
       std::vector<Account> accounts =
-          launch(plans, options_.launch, pythonCommand(python, "ddplint.verify"), folder.path());
+          launch(plans, options_.launch, pythonCommand(python, "ddplint.verify"), sandbox);
       for (std::size_t index = 0; index < batch.size(); ++index)
         batch[index]->account = std::move(accounts[index]);
     }

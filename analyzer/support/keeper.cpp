@@ -7,6 +7,7 @@
 #include <chrono>
 #include <cmath>
 #include <csignal>
+#include <cstdlib>
 #include <cstring>
 #include <fcntl.h>
 #include <optional>
@@ -46,6 +47,11 @@ constexpr std::chrono::seconds kGrace(1);
   dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
   dup2(launch.output, STDOUT_FILENO);
   dup2(launch.output, STDERR_FILENO);
+  std::vector<std::string> variables = launch.setup.variables;
+  for (std::string &variable : variables)
+    putenv(variable.data());
+  if (launch.setup.before_start)
+    launch.setup.before_start();
   execvp(launch.arguments[0], launch.arguments);
   failToStart(launch);
 }

@@ -18,6 +18,7 @@ struct Launch {
   int failure = -1; ///< For the reason that the program could not start.
   pid_t parent = 0;
   ProcessLimits limits;
+  ProcessSetup setup;
 };
 
 /// Call in a new fork. It exits with the program's status. SIGTERM makes it stop the program.

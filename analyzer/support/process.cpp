@@ -51,6 +51,18 @@ std::filesystem::path temporaryRoot() {
   return chosen != nullptr && *chosen != '\0' ? chosen : "/tmp";
 }
 
+/// A job may have left folders that not even their owner may change.
+void removeTree(const std::filesystem::path &folder) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  if (fs::remove_all(folder, error); !error)
+    return;
+  for (fs::recursive_directory_iterator at(folder, error), end; at != end; at.increment(error))
+    if (fs::is_directory(at->symlink_status(error)))
+      fs::permissions(at->path(), fs::perms::owner_all, error);
+  fs::remove_all(folder, error);
+}
+
 [[noreturn]] void refuseTemporaryRoot() {
   const std::string reason = std::strerror(errno);
   throw InputError("cannot write in the temporary folder " + temporaryRoot().string() + ": " +
@@ -59,7 +71,8 @@ std::filesystem::path temporaryRoot() {
 
 } // namespace
 
-ProcessResult runProcess(const std::vector<std::string> &command, const ProcessLimits &limits) {
+ProcessResult runProcess(const std::vector<std::string> &command, const ProcessLimits &limits,
+                         const ProcessSetup &setup) {
   std::vector<std::string> words = command;
   std::vector<char *> arguments;
   arguments.reserve(words.size() + 1);
@@ -71,7 +84,7 @@ ProcessResult runProcess(const std::vector<std::string> &command, const ProcessL
   auto lock = holdOffQuitting();
   const auto output = makePipe();
   const auto failure = makePipe();
-  const Launch launch{arguments.data(), output[1], failure[1], getpid(), limits};
+  const Launch launch{arguments.data(), output[1], failure[1], getpid(), limits, setup};
   const pid_t keeper = fork();
   if (keeper == 0)
     becomeKeeper(launch);
@@ -113,10 +126,7 @@ ScratchFolder::ScratchFolder() {
   if (mkdtemp(pattern.data()) == nullptr)
     refuseTemporaryRoot();
   path_ = pattern;
-  removal_.emplace([this] {
-    std::error_code ignored;
-    std::filesystem::remove_all(path_, ignored);
-  });
+  removal_.emplace([this] { removeTree(path_); });
   requireRoom();
 }
 

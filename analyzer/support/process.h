@@ -4,6 +4,7 @@
 #include "support/watchdog.h"
 
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -21,9 +22,16 @@ struct ProcessLimits {
   std::size_t processes = 4096;
 };
 
+/// What a program gets beyond this one's own surroundings.
+struct ProcessSetup {
+  std::vector<std::string> variables; ///< Each as NAME=VALUE.
+  std::function<void()> before_start; ///< Runs in the program's process, just before it does.
+};
+
 /// Runs `command` to its end, with nothing on standard input and within memoryLimit(). Nothing that
 /// it starts outlives it or this process. Throws InputError if it cannot be started.
-ProcessResult runProcess(const std::vector<std::string> &command, const ProcessLimits &limits = {});
+ProcessResult runProcess(const std::vector<std::string> &command, const ProcessLimits &limits = {},
+                         const ProcessSetup &setup = {});
 
 /// The interpreter that has the user's torch: `requested` if not empty, else $DDPLINT_PYTHON, else
 /// the one beside this program, else `python3` on the path.

@@ -1,17 +1,13 @@
 #include "verify/launch.h"
 
 #include "support/environment.h"
-#include "support/error.h"
 #include "support/files.h"
-#include "support/process.h"
 
-#include <llvm/ADT/StringRef.h>
 #include <nlohmann/json.hpp>
 
 namespace ddplint::verify {
 namespace {
 
-namespace fs = std::filesystem;
 using Json = nlohmann::json;
 
 Json stepJson(const ReplayedStep &step) {
@@ -53,33 +49,24 @@ Json runJson(const RunPlan &run) {
 
 } // namespace
 
-fs::path accountFile(const fs::path &folder, std::size_t run) {
-  return folder / (std::to_string(run) + ".json");
-}
-
 std::vector<Account> launch(const std::vector<const RunPlan *> &runs, const LaunchOptions &options,
-                            std::vector<std::string> python, const fs::path &folder) {
+                            std::vector<std::string> python, Sandbox &sandbox) {
   Json plan{{"backend", options.backend},
             {"ranks", options.ranks},
             {"stall_timeout", options.stall_timeout},
             {"library_folders", libraryFolders()}};
   for (const RunPlan *run : runs)
     plan["runs"].push_back(runJson(*run));
-  writeFile(folder / "plan.json", plan.dump(-1, ' ', false, Json::error_handler_t::replace));
+  writeFile(sandbox.folder() / "plan.json",
+            plan.dump(-1, ' ', false, Json::error_handler_t::replace));
 
-  python.push_back(folder);
-  // The ranks have a stall timeout, and may run for as long as they make progress.
-  const ProcessResult result = runProcess(python, {.seconds = std::numeric_limits<double>::max()});
-  if (fs::exists(folder / "error"))
-    throw InputError(
-        llvm::StringRef(readFile(folder / "error") + "\n" + result.output).trim().str());
-  if (result.status != 0)
-    throw InputError(python.front() +
-                     " could not run the ranks: " + llvm::StringRef(result.output).trim().str());
+  python.push_back(sandbox.folder());
+  // Under torchrun it also waits for the other nodes, so only its own timeouts apply.
+  sandbox.run(python, std::numeric_limits<double>::max());
   std::vector<Account> accounts;
   accounts.reserve(runs.size());
   for (std::size_t index = 0; index < runs.size(); ++index)
-    accounts.push_back(parseAccount(readFile(accountFile(folder, index))));
+    accounts.push_back(parseAccount(sandbox.answer(index)));
   return accounts;
 }
 

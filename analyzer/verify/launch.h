@@ -1,10 +1,9 @@
 // Hands runs to the user's Python, which starts the ranks.
 #pragma once
 
+#include "support/sandbox.h"
 #include "verify/account.h"
 #include "verify/plan.h"
-
-#include <filesystem>
 
 namespace ddplint::verify {
 
@@ -14,12 +13,9 @@ struct LaunchOptions {
   double stall_timeout = 10;
 };
 
-/// Makes the runs in order, with `folder` for their files. `python` runs ddplint.verify.
-/// Throws InputError if none can be made.
+/// Makes the runs in order, each as a task of `sandbox`. `python` runs ddplint.verify.
+/// Throws InputError if one cannot be made.
 std::vector<Account> launch(const std::vector<const RunPlan *> &runs, const LaunchOptions &options,
-                            std::vector<std::string> python, const std::filesystem::path &folder);
-
-/// The file that appears in the folder once a run is over.
-std::filesystem::path accountFile(const std::filesystem::path &folder, std::size_t run);
+                            std::vector<std::string> python, Sandbox &sandbox);
 
 } // namespace ddplint::verify

@@ -21,4 +21,10 @@ if __name__ == "__main__":
     assert spec and spec.loader
     sys.modules["ddplint"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["ddplint"])
+    if "DDPLINT_SANDBOX" in os.environ:
+        from ddplint.host import bytecode, sandbox
+
+        sandbox.require()
+        if os.environ.get("DDPLINT_BYTECODE"):
+            bytecode.keep_in(os.environ["DDPLINT_BYTECODE"])
     runpy.run_module(sys.argv.pop(1), run_name="__main__", alter_sys=True)

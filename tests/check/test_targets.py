@@ -110,6 +110,7 @@ WORKING = {
                     for name in ("model.safetensors", "new.safetensors"):
                         save_file(model.state_dict(), name)
                     os.remove("older.pt")
+                    assert os.path.getsize("new.pt") + os.path.getsize("new.safetensors") < 100_000
                     pathlib.Path("notes.txt").write_text("from the job")
                 return ddp(torch.randn(4, 4096)).sum()
             return model, saving
@@ -241,11 +242,10 @@ def test_a_feature_that_is_not_modelled_is_named(name, reports):
     assert [word in message for message in said] == ([True] if word else [])
 
 
-def test_a_step_that_saves_spares_real_checkpoints(folder, reports):
+def test_a_step_that_saves_changes_no_file_and_takes_no_room(folder, reports):
+    assert results(reports["saves"]) == ["ok"] * 3
     files = {path.name: path.read_bytes() for path in (folder / "saved").iterdir()}
-    assert {name for name, content in files.items() if content == b"real"} == set(CHECKPOINTS)
-    assert files["notes.txt"] == b"from the job"
-    assert 0 < len(files["new.pt"]) + len(files["new.safetensors"]) < 100_000
+    assert files == dict.fromkeys((*CHECKPOINTS, "notes.txt"), b"real")
 
 
 @pytest.mark.parametrize(("command", "option"), [("check", "--save-graph"), ("run", "--script-log")])

@@ -199,34 +199,20 @@ def wait_until(condition):
         time.sleep(0.05)
 
 
-def test_no_process_outlives_an_interrupted_command(folder):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_no_process_outlives_a_command_that_is_stopped(folder, number):
+    def notes():
+        return [Path(place, "pids") for place, _, files in os.walk(folder / "scratch") if "pids" in files]
+
     command = start(folder, "--stall-timeout=600", *jobs("starts_a_daemon"))
-    wait_until((folder / "pids").exists)
-    processes = [Path("/proc", pid) for pid in (folder / "pids").read_text().split()]
+    wait_until(notes)
+    processes = [Path("/proc", pid) for pid in notes()[0].read_text().split()]
     assert all(process.exists() for process in processes)
-    command.send_signal(signal.SIGINT)
-    assert command.wait(timeout=60) == 2
+    command.send_signal(number)
+    assert command.wait(timeout=60) == (2 if number == signal.SIGINT else -number)
+    if number == signal.SIGKILL:  # The keeper then cleans up alone.
+        wait_until(lambda: not list((folder / "scratch").glob("ddplint-*")))
     assert not any(path.exists() for path in (*processes, *(folder / "scratch").glob("ddplint-*")))
-
-
-def test_nor_one_that_is_killed():
-    """The guard alone, with a shell as the command and `sleep` as the ranks."""
-    program = """
-import os, subprocess
-from ddplint.host import reaper
-def work():
-    child = subprocess.Popen(["sleep", "1000"], start_new_session=True)
-    print(os.getppid(), os.getpid(), child.pid, flush=True)
-    child.wait()
-reaper.guard(work)
-"""
-    shell = ["sh", "-c", '"$@"; exit', "sh", sys.executable, "-c", program]
-    command = subprocess.Popen(shell, stdout=subprocess.PIPE, text=True)
-    _, *processes = (Path("/proc", pid) for pid in command.stdout.readline().split())
-    assert [process.exists() for process in processes] == [True, True]
-    command.kill()
-    assert command.stdout.read() == ""  # The guard has ended too.
-    assert not any(path.exists() for path in processes)
 
 
 @pytest.mark.skipif(Path("/dev/nvidiactl").exists(), reason="there is a GPU")

@@ -17,6 +17,7 @@ from ddplint.verify.auditor import digest, packed
 from ddplint.verify.runtime import Runtime
 from ddplint.world.placement import FollowModel
 from ddplint.world.shared_gpu import gpu_environment
+from sandbox.inside import view_alone
 from verify import libraries
 
 JOBS = Path(__file__).with_name("jobs.py")
@@ -95,10 +96,12 @@ class OnRanks:
             ],
         }
         with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
+            folder = Path(name).resolve()
             (folder / "plan.json").write_text(json.dumps(plan))
-            subprocess.run([sys.executable, "-m", "ddplint.verify", folder], check=True)
-            assert not (folder / "error").exists(), (folder / "error").read_text()
+            variables = view_alone(folder, libraries.SANDBOX)
+            subprocess.run([sys.executable, "-m", "ddplint.verify", folder], env=variables, check=True)
+            errors = [path.read_text() for path in folder.glob("*.error")]
+            assert not errors, errors
             cls.accounts = {
                 name: json.loads((folder / f"{i}.json").read_text()) for i, name in enumerate(runs)
             }

@@ -6,8 +6,9 @@ import argparse
 import gc
 import os
 import sys
-import warnings
 from pathlib import Path
+
+from ddplint.host import tasks
 
 
 def main() -> None:
@@ -21,12 +22,10 @@ def main() -> None:
     parser.add_argument("--record-reads", action="store_true")
     args = parser.parse_args()
 
+    tasks.prepare()
     # CUDA and thread pools do not survive a fork, and compiled code would hide its calls.
     os.environ.update(CUDA_VISIBLE_DEVICES="", OMP_NUM_THREADS="1", TORCHDYNAMO_DISABLE="1")
     gc.disable()  # Until the libraries are in: they make millions of objects, and hardly any garbage.
-    warnings.simplefilter("ignore")
-    if sys.path[0] == os.getcwd():  # The user's own `random.py` must not stand in for the library's.
-        del sys.path[0]
     if args.record_reads:
         from ddplint.host.dependencies import dependencies
 

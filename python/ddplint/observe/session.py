@@ -15,7 +15,6 @@ from ddplint.observe.hollow import mark_hollow
 from ddplint.observe.observers import Observers, in_eval_mode
 from ddplint.observe.python_draws import PythonDraws
 from ddplint.patches import compiling, torch_private
-from ddplint.patches.saving import checkpoints
 from ddplint.programs import job as job_loader
 from ddplint.programs.counters import Counters
 from ddplint.programs.generators import save_generators
@@ -64,7 +63,7 @@ class Session(Observers):
         self.begin_record(plan)
         try:
             if not self.is_refused():
-                with checkpoints.protected(), self.values, self.calls, self.tracer.tracing():
+                with self.values, self.calls, self.tracer.tracing():
                     backward(self.step(self.wrapper))
         except BaseException as error:
             record.error = self.with_doubt(job_loader.explain(error))

@@ -1,7 +1,8 @@
-"""Lets a script read a hub model's small files, and nothing else over HTTP."""
+"""Lets a job read a hub model's small files, and nothing else over HTTP."""
 
 from __future__ import annotations
 
+import functools
 import os
 import tempfile
 from concurrent.futures import Future
@@ -18,9 +19,15 @@ _UPLOADS = ("create_commit", "upload_file", "upload_folder", "create_branch", "c
 
 
 def install() -> None:
+    """Weights that are not in the hub's cache become placeholders, which weight_files.py knows."""
+    allow_reading()
+    on_import("huggingface_hub.file_download", lambda module: around(module, "hf_hub_download", _download))
+
+
+@functools.cache
+def allow_reading() -> None:
     on_import("httpx", lambda httpx: around(httpx.Client, "send", _send))
     on_import("requests", lambda requests: around(requests.Session, "send", _send))
-    on_import("huggingface_hub.file_download", lambda module: around(module, "hf_hub_download", _download))
     on_import("huggingface_hub.hf_api", _drop_uploads)
 
 

@@ -12,9 +12,13 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ddplint.host import processes
+from ddplint.host import processes, sandbox
 from ddplint.verify.plan import LaunchError, Plan
 from ddplint.world.shared_gpu import gpu_environment
+
+# Those by which ranks talk. Their peers' addresses are agreed among them, so the sandbox cannot know these.
+_CPU_LIBRARIES = ("libtorch_cpu.",)
+_GPU_LIBRARIES = ("libnccl", "libcuda.", "libtorch_cuda.", "libddplint_runtime_cuda.", "libfabric", "libuc")
 
 
 def _count_gpus() -> int:
@@ -38,7 +42,7 @@ class Cluster:
         self.local_ranks = int(os.environ["LOCAL_WORLD_SIZE"]) if self.joined else self.ranks
         self._own_local_rank = int(os.environ["LOCAL_RANK"]) if self.joined else 0
         if self.joined and any(run.kind == "script" for run in plan.runs):
-            raise LaunchError("a script's sandbox has no network, so it cannot join the ranks of a torchrun")
+            raise LaunchError("a script brings its own launcher, so it cannot join the ranks of a torchrun")
         if self.ranks < 2:
             raise LaunchError("a single rank proves nothing about DDP or NCCL; start two or more")
         self.gpus = 0 if plan.backend == "gloo" else _count_gpus()
@@ -47,7 +51,10 @@ class Cluster:
             raise LaunchError(f"NCCL cannot be used: this torch {reason}; --backend gloo runs on the CPU")
         self.backend = "nccl" if self.gpus else "gloo"
         self._timeout = timedelta(seconds=max(run.timeout for run in plan.runs))
+        if self.gpus:
+            sandbox.trust(_GPU_LIBRARIES)
         if self.joined:
+            sandbox.trust(_CPU_LIBRARIES)
             self._join(plan)
 
     def _join(self, plan: Plan) -> None:
@@ -74,8 +81,8 @@ class Cluster:
                 self._store.wait([f"{self._prefix}/left/{rank}" for rank in range(self.ranks)])
 
     def run_folder(self, run: int) -> Path:
-        """For a script this is also its sandbox, the one place where it really writes."""
-        return self.folder.resolve() / f"run{run}"
+        """It is in the run's view, and so removed with it."""
+        return self.folder.resolve() / f"{run}.view" / "ranks"
 
     def stem(self, run: int, rank: int) -> Path:
         return self.run_folder(run) / f"rank{rank}"

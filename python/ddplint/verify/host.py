@@ -9,7 +9,6 @@ import signal
 import time
 from pathlib import Path
 
-from ddplint.host.descendants import process_status
 from ddplint.host.job_output import output_tail
 from ddplint.observe.sites import Frame
 from ddplint.verify.channel import Channel
@@ -21,6 +20,14 @@ _SAMPLE_SECONDS = 0.25
 _BUSY_SHARE = 0.05
 """The idle threads of Gloo and NCCL use less of a core than this."""
 _OUTPUT_BYTES_SHOWN = 1500
+
+
+def _process_status(pid: int) -> list[str]:
+    """The fields of /proc/PID/stat from the state on; none if the process is gone."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
+    except OSError:
+        return []
 
 
 class Host:
@@ -56,7 +63,7 @@ class Host:
         if now - self._sampled_at < _SAMPLE_SECONDS:
             return
         for rank, (pid, _) in self.alive.items():
-            status = process_status(self._claimant(rank) or pid)
+            status = _process_status(self._claimant(rank) or pid)
             seconds = sum(map(int, status[11:13])) / os.sysconf("SC_CLK_TCK")
             # On a crowded machine, a rank can be runnable and yet get little time.
             if status[:1] == ["R"] or seconds - self._cpu_seconds[rank] > _BUSY_SHARE * (

@@ -13,7 +13,6 @@ from ddplint.host import overlay
 from ddplint.observe.python_draws import PythonDraws
 from ddplint.observe.session import backward
 from ddplint.observe.variation import Variation
-from ddplint.patches.saving import checkpoints
 from ddplint.programs import archive
 from ddplint.programs import job as job_loader
 from ddplint.programs.counters import Counters
@@ -45,13 +44,12 @@ def _train(rank: Rank) -> None:
     with rank.placement:
         model, step = _load(rank)
         wrapper = wrappers.wrap(model, rank.run.setting)
-        with checkpoints.protected():
-            if rank.run.timed:
-                rank.post("step", number=1)
-                rank.post("timed", **time_settings(wrappers, wrapper, step, rank.device, rank.run.steps))
-            else:
-                with rank.replay.steering():
-                    _run_steps(rank, wrapper, step)
+        if rank.run.timed:
+            rank.post("step", number=1)
+            rank.post("timed", **time_settings(wrappers, wrapper, step, rank.device, rank.run.steps))
+        else:
+            with rank.replay.steering():
+                _run_steps(rank, wrapper, step)
 
 
 def _load(rank: Rank) -> tuple[nn.Module, job_loader.Step]:

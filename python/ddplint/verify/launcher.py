@@ -9,13 +9,14 @@ import json
 import os
 import shutil
 import signal
+import time
 from pathlib import Path
 
 from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, start_processes
 
-from ddplint.host import descendants, processes, reaper
+from ddplint.host import processes, sandbox, tasks
 from ddplint.observe.python_draws import PythonDraws
-from ddplint.patches.saving import checkpoints
+from ddplint.patches import hub, saving
 from ddplint.patches.torch_private import COMPILER
 from ddplint.programs.preload import preload
 from ddplint.verify import script_command
@@ -23,39 +24,44 @@ from ddplint.verify.channel import Channel, pauses
 from ddplint.verify.cluster import Cluster
 from ddplint.verify.host import Host
 from ddplint.verify.job_rank import run_job
-from ddplint.verify.plan import LaunchError, Plan
+from ddplint.verify.plan import Plan
 from ddplint.verify.referee import Referee
 from ddplint.verify.runtime import Ledger, Runtime, find_library
 
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+_SECONDS_FOR_ACCOUNT = 60
+"""Past a run's timeout, for the referee to collect the ranks' stacks."""
+
 
 def run_all(plan: Plan, folder: Path) -> None:
-    descendants.adopt_orphans()
     cluster = Cluster(plan, folder)
     find_library(plan.library_folders, cuda=bool(cluster.gpus))
     draws = PythonDraws()
     draws.install()
-    checkpoints.install()
+    hub.allow_reading()
+    saving.install()
     forked = [run for run in plan.runs if run.kind != "script"]
     if forked and not cluster.gpus:  # A library may start CUDA, which does not survive a fork.
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
         importlib.import_module(COMPILER)  # DDP's constructor would, in every rank.
         preload(list({run.target: None for run in forked if run.kind == "job"}))
     gc.freeze()
-    for index in range(len(plan.runs)):
-        supervisor = processes.fork(functools.partial(_supervise, plan, index, cluster, draws))
-        _, status = os.waitpid(supervisor, 0)
-        descendants.end_descendants()
-        shutil.rmtree(cluster.run_folder(index), ignore_errors=True)
-        if status:
-            raise LaunchError(f"the process that watches the ranks {processes.describe_end(status)}")
+    for index, run in enumerate(plan.runs):
+        work = functools.partial(_make_run, plan, index, cluster, draws)
+        task = tasks.Task(folder / str(index), work, run.timeout, _SECONDS_FOR_ACCOUNT)
+        tasks.run([task])
+        if task.file(".error").exists():
+            return
+        with sandbox.bypassed():  # Real weights take room.
+            shutil.rmtree(task.file(".view"), ignore_errors=True)
     cluster.leave()
 
 
-def _supervise(plan: Plan, index: int, cluster: Cluster, draws: PythonDraws) -> None:
+def _make_run(plan: Plan, index: int, cluster: Cluster, draws: PythonDraws, deadline: float) -> str:
     cluster.run_folder(index).mkdir()
     is_script = plan.runs[index].kind == "script"
     start = (
-        script_command.prepare(plan, index, cluster)
+        script_command.prepare(plan, index, cluster, deadline)
         if is_script
         else functools.partial(run_job, plan, index, cluster, draws)
     )
@@ -65,7 +71,7 @@ def _supervise(plan: Plan, index: int, cluster: Cluster, draws: PythonDraws) -> 
         log = os.open(f"{cluster.stem(index, rank)}.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         os.dup2(log, 1)
         os.dup2(log, 2)
-        for number in reaper.STOP_SIGNALS:  # The launcher's handlers would turn these into exceptions.
+        for number in _STOP_SIGNALS:  # torch's launcher's handlers would turn these into exceptions.
             signal.signal(number, signal.SIG_DFL)
         start(rank)
 
@@ -85,7 +91,7 @@ def _supervise(plan: Plan, index: int, cluster: Cluster, draws: PythonDraws) -> 
     )
     if 0 in cluster.own_ranks:
         ledger = Ledger(Runtime(find_library(plan.library_folders, cuda=False)), cluster.ranks)
-        referee = Referee(channel, ledger, cluster.ranks, plan.stall_timeout, plan.runs[index].timeout)
+        referee = Referee(channel, ledger, cluster.ranks, plan.stall_timeout, deadline - time.monotonic())
         account = referee.watch(host.look) | cluster.describe()
         channel.publish("account", account)
     else:
@@ -93,5 +99,4 @@ def _supervise(plan: Plan, index: int, cluster: Cluster, draws: PythonDraws) -> 
             host.look()
             if account := channel.look("account") or {}:
                 break
-    text = json.dumps(account, ensure_ascii=False)
-    (cluster.folder / f"{index}.json").write_bytes(text.encode(errors="replace"))
+    return json.dumps(account, ensure_ascii=False)

@@ -1,0 +1,134 @@
+#include "support/sandbox.h"
+
+#include "sandbox/landlock.h"
+#include "support/environment.h"
+#include "support/error.h"
+#include "support/files.h"
+
+#include <llvm/ADT/StringRef.h>
+
+#include <cerrno>
+#include <cstring>
+#include <sys/stat.h>
+
+namespace ddplint {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char *kSandboxLibrary = "libddplint_sandbox.so";
+constexpr double kSecondsToImport = 300;
+
+/// A name for the library that LD_PRELOAD can hold, which it splits at spaces and colons.
+fs::path preloadableLibrary(const fs::path &root) {
+  const auto can_preload = [](const fs::path &path) {
+    return path.string().find_first_of(" :") == std::string::npos;
+  };
+  std::error_code error;
+  for (const fs::path folder : libraryFolders()) {
+    fs::path library = folder / kSandboxLibrary;
+    if (!fs::exists(library, error))
+      continue;
+    if (can_preload(library))
+      return library;
+    if (fs::create_symlink(library, root / kSandboxLibrary, error); !error && can_preload(root))
+      return root / kSandboxLibrary;
+    throw InputError("cannot set up the sandbox: the path of " + library.string() +
+                     " has a space or a colon, and no link in " + root.parent_path().string() +
+                     " can stand for it; TMPDIR names another folder");
+  }
+  throw InputError(std::string("cannot set up the sandbox: ") + kSandboxLibrary +
+                   " is missing; reinstall ddplint");
+}
+
+/// See python/ddplint/host/bytecode.py.
+fs::path bytecodeFolder() {
+  fs::path folder = userCacheFolder() / "__pycache__";
+  std::error_code error;
+  if (folder.is_absolute())
+    fs::create_directories(folder, error);
+  return folder.is_absolute() && access(folder.c_str(), W_OK) == 0 ? folder : fs::path();
+}
+
+/// Lets a process write to terminals, GPUs and the like, but not to disks or others' memory.
+void allowDevices(const landlock::Rules &rules) {
+  std::error_code error;
+  for (const fs::directory_entry &entry : fs::directory_iterator("/dev", error))
+    if (const fs::path name = entry.path().filename();
+        !entry.is_symlink(error) && !entry.is_block_file(error) && name != "shm" &&
+        name != "mqueue" && name != "hugepages")
+      rules.allow(entry.path().c_str(), landlock::kWriteFile | landlock::kTruncate);
+}
+
+} // namespace
+
+Sandbox::Sandbox(Peers peers)
+    : peers_(peers), root_(fs::canonical(scratch_.path())), library_(preloadableLibrary(root_)),
+      bytecode_(bytecodeFolder()) {
+  for (const char *part : {"files", "gone", "made"})
+    if (std::error_code error; !fs::create_directories(root_ / "start.view" / part, error))
+      throw InputError("cannot set up the sandbox in " + root_.string() + ": " + error.message());
+}
+
+bool Sandbox::isOver(std::size_t task) const {
+  std::error_code error;
+  return fs::exists(stem(task) + ".json", error) || fs::exists(stem(task) + ".error", error);
+}
+
+void Sandbox::run(const std::vector<std::string> &python, double seconds) {
+  const ProcessResult result = runProcess(python, {.seconds = kSecondsToImport + seconds},
+                                          {variables(), [this] { confine(); }});
+  scratch_.requireRoom();
+  last_words_ = llvm::StringRef(result.output).trim().str();
+  if (last_words_.empty())
+    last_words_ = python.front() + " ended with status " + std::to_string(result.status);
+}
+
+std::string Sandbox::answer(std::size_t task) const {
+  const std::string error_file = stem(task) + ".error", answer_file = stem(task) + ".json";
+  if (const std::string error = fs::exists(error_file) ? readFile(error_file) : ""; !error.empty())
+    throw InputError(error);
+  if (!fs::exists(answer_file))
+    throw InputError(last_words_);
+  return readFile(answer_file);
+}
+
+std::vector<std::string> Sandbox::variables() const {
+  const std::string others = environmentValue("LD_PRELOAD");
+  return {"LD_PRELOAD=" + library_.string() + (others.empty() ? "" : " " + others),
+          "DDPLINT_SANDBOX=" + (root_ / "start.view").string(),
+          "DDPLINT_BYTECODE=" + bytecode_.string()};
+}
+
+/// Runs in the process that is about to become Python. sandbox/state.h describes the two files.
+void Sandbox::confine() const {
+  using namespace landlock;
+  const auto note = [&](const char *name, const std::string &text) {
+    writeAll(open((root_ / name).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR), text);
+  };
+  note("keeper", std::to_string(getppid()));
+
+  const long known = version();
+  if (known < kMovesSince) // Before that, no rule could allow a move between folders.
+    return note("no-landlock", known < 0 ? std::strerror(errno) : "it takes Linux 5.19");
+  const auto since = [&](Since first, std::uint64_t bits) { return known >= first ? bits : 0; };
+  const std::uint64_t changes = kWriteFile | kChangeFolder | since(kTruncationSince, kTruncate);
+  // NCCL hands descriptors to the other ranks of a node over abstract sockets.
+  const std::uint64_t outside = kSignals | (peers_ == Peers::torchrun ? 0 : kAbstractSockets);
+  const Rules rules({.files = changes | since(kSocketFilesSince, kUseSocketFile),
+                     .outside = since(kScopesSince, outside)});
+  rules.allow(root_.c_str(), changes);
+  rules.allow(bytecode_.c_str(), changes);
+  rules.allow("/proc", kWriteFile | kTruncate);
+  allowDevices(rules);
+  if (peers_ != Peers::simulated) {
+    rules.allow("/dev", kWriteFile); // The driver makes some of its devices on first use.
+    rules.allow("/dev/shm", changes);
+  }
+  for (const char *folder : kSystemSockets)
+    rules.allow(folder, kUseSocketFile);
+  if (!rules.enforce())
+    note("no-landlock", std::strerror(errno));
+}
+
+} // namespace ddplint

@@ -1,7 +1,6 @@
+#include "flow/hooks.h"
 #include "rules/conditions.h"
 #include "rules/evidence.h"
-
-#include <algorithm>
 
 namespace ddplint {
 namespace {
@@ -36,14 +35,21 @@ Diagnosis neverAverages(Evidence &evidence, const Symptom &symptom) {
   return diagnosis;
 }
 
+bool isUsedInCheckpoint(const Graph &graph, Id parameter) {
+  for (const Execution &execution : graph.executions)
+    for (const Segment &segment : execution.segments)
+      if (reachableParameters(execution, segment.captured, graph.parameters.size())[parameter])
+        return true;
+  return false;
+}
+
 Diagnosis countVaries(Evidence &evidence, const Symptom &symptom) {
   const Failure &failure = *symptom.failure;
   const Read *read = evidence.read(evidence.execution(symptom), symptom.parameter());
   const Id use = read != nullptr ? read->stack : kNone;
   const Condition condition =
       evidence.conditions.find({failure.step()}, {failure.witness.front()[failure.rank]}, use);
-  const bool checkpoints = std::ranges::any_of(
-      evidence.graph.executions, [](const Execution &each) { return !each.segments.empty(); });
+  const bool checkpoints = isUsedInCheckpoint(evidence.graph, symptom.parameter());
   return {
       .message = "{} [takes|take] part in more or fewer backward runs than static_graph recorded",
       .place = {condition.branch != kNone ? condition.branch : evidence.backwardStack(symptom),

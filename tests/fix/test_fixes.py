@@ -21,6 +21,33 @@ def job():
     net.spare = torch.nn.Parameter(torch.zeros(2))
     return net, torch.ones(2)
 """
+VARYING_COUNT = """import torch
+from torch.utils.checkpoint import checkpoint
+class Net(torch.nn.Module):
+    def __init__(self, checkpoints):
+        super().__init__()
+        self.trunk, self.left, self.right = (torch.nn.Linear(2, 2) for _ in range(3))
+        self.checkpoints, self.steps = checkpoints, 0
+    def forward(self, x):
+        self.steps += 1
+        left = right = self.trunk(x)
+        for _ in range(self.checkpoints(self.steps)):
+            left = checkpoint(self.left, left, use_reentrant=True)
+        return (left if left is not right else self.left(left)).sum(), self.right(right).sum()
+def two_backwards_later(ddp):
+    left, right = ddp(torch.ones(2))
+    if ddp.module.steps > 3:
+        left.backward(retain_graph=True)
+        right.backward()
+    else:
+        (left + right).backward()
+def no_checkpoint():
+    return Net(lambda step: 0), two_backwards_later
+def checkpoint_elsewhere():
+    return Net(lambda step: 1), two_backwards_later
+def checkpoint_twice():
+    return Net(lambda step: 2 if step > 3 else 1), lambda ddp: sum(ddp(torch.ones(2)))
+"""
 
 
 def check(folder, *arguments):
@@ -160,21 +187,15 @@ def test_needless_flag_is_dropped_only_on_request(tmp_path):
     assert (tmp_path / "job.py").read_text() == source.replace(", find_unused_parameters=True", "")
 
 
-def test_no_word_of_checkpoints_in_a_job_without_any(tmp_path):
-    (tmp_path / "job.py").write_text(
-        "import itertools, torch\n"
-        "def job():\n"
-        "    steps = itertools.count()\n"
-        "    def step(ddp):\n"
-        "        loss = ddp(torch.ones(2)).sum()\n"
-        "        if next(steps) > 1:\n"
-        "            loss.backward(retain_graph=True)\n"
-        "        loss.backward()\n"
-        "    return torch.nn.Linear(2, 2), step\n"
-    )
-    said = check(tmp_path, "--static-graph", "--show-fixes", "job.py").stdout.decode()
-    assert "more or fewer backward runs" in said
-    assert "reentrant" not in said
+def test_checkpoints_are_blamed_for_a_varying_count_only_if_they_hold_the_parameter(tmp_path):
+    (tmp_path / "job.py").write_text(VARYING_COUNT)
+    jobs = [f"job.py:{name}" for name in ("no_checkpoint", "checkpoint_elsewhere", "checkpoint_twice")]
+    done = check(tmp_path, "--static-graph", "--show-fixes", "--output-format", "json", *jobs)
+    findings = [target["findings"][0] for target in json.loads(done.stdout)["targets"]]
+    assert [finding["rule"] for finding in findings] == ["static-graph-hazard"] * 3
+    said = [json.dumps([finding["help"], finding["fixes"]]) for finding in findings]
+    assert ["reentrant" in text for text in said] == [False, False, True]
+    assert findings[2]["fixes"][0]["name"] == "non-reentrant-checkpoint"
 
 
 def test_diff_does_not_pass_a_target_that_cannot_be_checked(tmp_path):

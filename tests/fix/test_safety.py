@@ -97,6 +97,7 @@ SAFE = {
 UNSAFE = {
     "used later": Case(NAMED, forward="if option:\n    x = self.spare(x)"),
     "used on a GPU": Case(NAMED, forward="if x.is_cuda:\n    x = self.spare(x)"),
+    "analysed in eval mode": Case("branches that were not analysed", setup="model.eval()"),
     "used by another target": Case(
         NAMED,
         methods="def tune(self, x):\n    return self.spare(x)",

@@ -87,7 +87,9 @@ def test_a_dead_layer_is_frozen_where_it_is_made_unless_that_changes_the_optimiz
 
 
 @pytest.mark.parametrize(
-    ("between", "safe"), [("", True), ("if len(sys.argv) > 9:\n    " + LOOP.replace("\n ", "\n     "), False)]
+    ("between", "safe"),
+    [("", True), ("if '--warm-up' in sys.argv:\n    model(torch.ones(2)).sum().backward()\n", False)],
+    ids=["first", "after a warm-up"],
 )
 def test_a_freeze_is_repeated_above_the_wrap_unless_training_may_come_first(tmp_path, between, safe):
     wrap = "model = DDP(model)\n"

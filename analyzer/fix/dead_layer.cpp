@@ -6,6 +6,7 @@
 // - no line names it, comes upon it without naming it, or hands the model to unknown code.
 #include "fix/idioms.h"
 #include "fix/safe_freeze.h"
+#include "support/affixes.h"
 
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringExtras.h>

@@ -2,6 +2,7 @@
 // A name that holds the model in one place is taken to hold it in every file.
 #include "fix/idioms.h"
 #include "fix/reach.h"
+#include "support/affixes.h"
 
 #include <llvm/ADT/STLExtras.h>
 

@@ -1,5 +1,7 @@
 #include "fix/idioms.h"
 
+#include "support/affixes.h"
+
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringExtras.h>
 

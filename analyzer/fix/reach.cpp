@@ -2,6 +2,7 @@
 
 #include "fix/idioms.h"
 #include "report/text.h"
+#include "support/affixes.h"
 #include "support/error.h"
 #include "support/files.h"
 

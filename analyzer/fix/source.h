@@ -12,12 +12,6 @@ namespace ddplint {
 
 class Source;
 
-// StringRef has no spelling of these two that every supported LLVM accepts.
-inline bool startsWith(llvm::StringRef text, llvm::StringRef start) {
-  return text.consume_front(start);
-}
-inline bool endsWith(llvm::StringRef text, llvm::StringRef end) { return text.consume_back(end); }
-
 struct Syntax {
   using Test = llvm::function_ref<bool(const Syntax &)>;
 

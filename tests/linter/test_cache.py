@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 from linter.project import COMMAND, MODEL, ROOT, job
@@ -85,8 +86,14 @@ def test_an_answer_lasts_exactly_as_long_as_what_the_job_read(project):
 def test_a_file_that_changes_during_the_run_is_not_trusted(project):
     project.write("net.py", MODEL)
     project.write("state", "")
-    project.write("job.py", job("[open('state').read(), open('state', 'w').write('1')][0]"))
-    assert "state changed while it ran" in project.run("check", "-v", "job.py").stderr
+    wait = "first = open('state').read()\nwhile open('state').read() == first:\n    pass"
+    project.write("job.py", job("False", wait))
+    with ThreadPoolExecutor() as pool, open(project.folder / "state", "ab", buffering=0) as state:
+        running = pool.submit(project.run, "check", "-v", "job.py")
+        while not running.done():
+            state.write(b"1")
+            time.sleep(0.05)
+    assert "state changed while it ran" in running.result().stderr
     assert not list(project.cache.glob("*entry"))
 
 

@@ -1,7 +1,9 @@
-"""Sees every aten operator: spreads taint, and passes on hollow tensors, draws and collectives."""
+"""Sees every aten operator: spreads taint, and passes on hollow tensors and draws."""
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -14,11 +16,11 @@ from ddplint.observe.torch_draws import TorchDraws
 from ddplint.observe.untraced import untraced
 from ddplint.observe.variation import Variation
 from ddplint.patches.torch_private import DispatchMode, no_function_mode
-from ddplint.world.collectives import Collectives
 
 _COMPARISONS = {"lt", "le", "gt", "ge", "eq", "ne"}
 _DIVISIONS = {"remainder", "fmod", "div", "floor_divide"}
 _SELECTIONS = {"argmax", "argmin", "topk", "sort", "max", "min", "nonzero", "multinomial", "kthvalue"}
+_BUILT_ON_C10D = {"_c10d_functional", "_c10d_functional_autograd", "_dtensor"}
 _OVERWRITES = {
     "copy_",
     "zero_",
@@ -32,11 +34,19 @@ _OVERWRITES = {
 
 
 class ValueMode(DispatchMode):
-    def __init__(self, hollow: Hollow, variation: Variation, collectives: Collectives) -> None:
+    def __init__(self, hollow: Hollow, variation: Variation) -> None:
         super().__init__()
-        self.hollow, self.variation, self.collectives = hollow, variation, collectives
+        self.hollow, self.variation = hollow, variation
         self.draws = TorchDraws(variation)
         self.operations = 0
+        self.is_updating = False
+        """An optimizer is taking its step, so a write to state is not noted in `changed_at`."""
+        self.notes_reads = False
+        self.state_read: set[int] = set()
+        """The ids of the `Facts` of the state that operators have read while `notes_reads` was set."""
+        self.drawing_on: Callable[[int | None], contextlib.AbstractContextManager[Any]]
+        self.drawing_on = contextlib.nullcontext
+        """Entered around each use of a generator, with the device of the operator's inputs."""
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -48,25 +58,39 @@ class ValueMode(DispatchMode):
                     return result
             op = operators.describe(func)
             self.operations += 1
-            if op.is_view or op.namespace == "profiler":
+            if op.is_view or op.namespace in ("profiler", "c10d"):
                 return func(*args, **kwargs)
-            if "c10d" in op.namespace:
-                return self.collectives.run(func, op, args, kwargs)
+            if op.namespace in _BUILT_ON_C10D:
+                if types:  # A tensor subclass calls the operator again, on the tensors that it wraps.
+                    return NotImplemented
+                is_meta = any(tensor.is_meta for tensor in taint.tensors_in(args))
+                backend = torch.DispatchKey.Meta if is_meta else torch.DispatchKey.CPU
+                with self:  # The kernel's own copy of a hollow tensor must be hollow too.
+                    return func.redispatch(torch.DispatchKeySet(backend), *args, **kwargs)
             if op.namespace == "aten" and not types:  # Others may run the job's own Python.
                 return untraced(self._compute, func, op, args, kwargs)
             return self._compute(func, op, args, kwargs)
 
     def _compute(self, func: Any, op: Operator, args: Any, kwargs: Any) -> Any:
         inputs = taint.tensors_in((*args, *kwargs.values()))
-        storages = [taint.storage_of(tensor) for tensor in inputs]
-        hollow = True in [getattr(storage, "hollow", False) for storage in storages]
+        known = [taint.facts(tensor) for tensor in inputs]
+        hollow = True in [facts.hollow for facts in known]
+        device = _device_of(known)
         drawing = op.is_random and self.variation.in_step
-        stream = self.draws.stream(kwargs) if drawing else 0
-        result = self.hollow.run(func, op, args, kwargs, inputs, hollow)
+        if op.is_seeded:
+            with self.drawing_on(device):
+                stream = self.draws.stream(kwargs) if drawing else 0
+                result = self.hollow.run(func, op, args, kwargs, inputs, hollow)
+        else:
+            result = self.hollow.run(func, op, args, kwargs, inputs, hollow)
 
-        bits = 0
-        for storage in storages[1:] if op.is_template or op.name in _OVERWRITES else storages:
-            bits |= getattr(storage, "taint", 0)
+        bits, sources = 0, taint.NO_SOURCES
+        for facts in known[1:] if op.is_template or op.name in _OVERWRITES else known:
+            bits |= facts.bits
+            if facts.sources:
+                sources |= facts.sources
+            if facts.is_state and self.notes_reads:
+                self.state_read.add(id(facts))
         if op.reveals_values:
             self._reveal(op, inputs, bits)
         if op.name in _COMPARISONS or op.name in _DIVISIONS:
@@ -80,7 +104,12 @@ class ValueMode(DispatchMode):
         if drawing and outputs:
             bits |= self.draws.observe(op.name, bound, stream, outputs[0])
         for output in outputs:
-            _spread(op, output, bits)
+            facts = taint.facts(output)
+            if not op.written:
+                facts.device = device
+            elif facts.is_state and not self.is_updating:
+                facts.changed_at = here()
+            _spread(op, output, facts, bits, sources)
         return result
 
     def _reveal(self, op: Operator, inputs: list[torch.Tensor], bits: int) -> None:
@@ -92,35 +121,46 @@ class ValueMode(DispatchMode):
             self.variation.escape(bits)
 
 
-def _spread(op: Operator, output: torch.Tensor, bits: int) -> None:
-    storage = taint.storage_of(output)
+def _device_of(known: list[taint.Facts]) -> int | None:
+    device = taint.HOST if known else None
+    for facts in known:
+        if facts.device is None:
+            device = None
+        elif facts.device != taint.HOST:
+            return facts.device
+    return device
+
+
+def _spread(
+    op: Operator, output: torch.Tensor, facts: taint.Facts, bits: int, sources: frozenset[str]
+) -> None:
     if op.name in _SELECTIONS and bits & taint.INVENTED and not output.is_floating_point():
         bits = bits & ~taint.INVENTED | taint.DATA  # Real weights could select the same.
-    if getattr(storage, "hollow", False):
+    if facts.hollow:
         bits |= taint.INVENTED
-    if op.written and bits & taint.LOCAL and getattr(storage, "taint", 0) == taint.GRADIENT:
-        storage.written_at = here()
-    whole = output.layout is torch.strided and op.name in _OVERWRITES and _covers(output, storage)
-    if whole:
-        storage.taint = bits
-    elif bits:
-        storage.taint = getattr(storage, "taint", 0) | bits
+    if op.written and bits & taint.LOCAL and facts.bits == taint.GRADIENT:
+        facts.written_at = here()
+    if output.layout is torch.strided and op.name in _OVERWRITES and _covers(output):
+        facts.bits, facts.sources = bits, sources
+    else:
+        facts.bits |= bits
+        if sources:
+            facts.sources |= sources
 
 
-def _covers(tensor: torch.Tensor, storage: Any) -> bool:
-    return not hasattr(storage, "nbytes") or tensor.numel() * tensor.element_size() >= storage.nbytes()
+def _covers(tensor: torch.Tensor) -> bool:
+    return tensor.numel() * tensor.element_size() >= tensor.untyped_storage().nbytes()
 
 
 def _forget_draw(tensor: torch.Tensor) -> None:
-    storage = taint.storage_of(tensor)
-    watch = getattr(storage, "watch", None)
-    if watch is not None and not watch.counts:
-        storage.watch = None
+    facts = taint.facts(tensor)
+    if facts.watch is not None and not facts.watch.counts:
+        facts.watch = None
 
 
 def _report_threshold(op: Operator, args: Any) -> None:
     for subject, other in (args[:2], args[1::-1]):
-        watch = getattr(taint.storage_of(subject), "watch", None) if torch.is_tensor(subject) else None
+        watch = taint.facts(subject).watch if torch.is_tensor(subject) else None
         if watch is None or not (watch.counts or op.name in _COMPARISONS):
             continue
         if not torch.is_tensor(other) or (other.numel() == 1 and not taint.of(other)):

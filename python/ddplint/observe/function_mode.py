@@ -102,7 +102,7 @@ class CallMode(TorchFunctionMode):
             return variation.truth(bits, result)
         if name in ("tolist", "numpy", "__array__"):
             variation.escape(bits, tensor.numel())
-        watch = getattr(taint.storage_of(tensor), "watch", None)
+        watch = taint.facts(tensor).watch
         if bits & taint.INVENTED:
             watch = dataclasses.replace(watch or Watch(), on_outcome=variation.compare_invented)
         if name == "item" and isinstance(result, bool):

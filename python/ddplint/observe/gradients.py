@@ -33,7 +33,7 @@ class Gradients:
             for tracked, grad in grads:
                 bits = None if grad is None else taint.of(grad)
                 if value := _written(bits, tracked.key in self._defined, after_backward):
-                    in_place = None if grad is None else getattr(taint.storage_of(grad), "written_at", None)
+                    in_place = None if grad is None else taint.facts(grad).written_at
                     writes[value, in_place or self.written_at.get(id(tracked.tensor))].append(tracked.key)
             self._defined = {tracked.key for tracked, grad in grads if grad is not None}
             for _, grad in grads:

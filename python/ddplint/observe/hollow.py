@@ -49,11 +49,11 @@ class _Layout(NamedTuple):
 
 
 def is_hollow(tensor: torch.Tensor) -> bool:
-    return getattr(taint.storage_of(tensor), "hollow", False)
+    return taint.facts(tensor).hollow
 
 
 def mark_hollow(tensor: torch.Tensor) -> None:
-    taint.storage_of(tensor).hollow = True
+    taint.facts(tensor).hollow = True
     taint.add(tensor, taint.INVENTED)
 
 
@@ -61,7 +61,9 @@ class Hollow:
     def __init__(self, enabled: bool) -> None:
         self.enabled = enabled
         self.elements = 0
-        self.generator = torch.Generator().manual_seed(0)
+        self.salt = 0
+        """Changing it changes all invented values."""
+        self._generator = torch.Generator()
         self._layouts: dict[Any, Any] = {}
 
     def run(
@@ -134,7 +136,7 @@ class Hollow:
             if is_hollow(tensor) and tensor.numel() > INTEGER_LIMIT:
                 raise TooLarge(f"{func} needs the values of a tensor of shape {list(tensor.shape)}")
             if is_hollow(tensor):
-                nonnegative = getattr(taint.storage_of(tensor), "nonnegative", False)
+                nonnegative = taint.facts(tensor).nonnegative
                 stand_ins[id(tensor)] = self._invent(
                     _layout_of(tensor.new_empty(tensor.shape)), "", nonnegative
                 )
@@ -162,7 +164,7 @@ class Hollow:
         if layout.is_large:
             return self._allocate(layout, nonnegative)
         tensor = self._invent(layout, name, nonnegative)
-        taint.storage_of(tensor).nonnegative = nonnegative
+        taint.facts(tensor).nonnegative = nonnegative
         return tensor
 
     @staticmethod
@@ -172,8 +174,8 @@ class Hollow:
     def _allocate(self, layout: _Layout, nonnegative: bool = False) -> torch.Tensor:
         memory = mmap.mmap(-1, layout.span * layout.dtype.itemsize, mmap.MAP_PRIVATE | _MAP_NORESERVE)
         tensor = torch.frombuffer(memory, dtype=layout.dtype).as_strided_(layout.shape, layout.stride)
-        storage = tensor.untyped_storage()
-        storage.hollow, storage.taint, storage.nonnegative = True, taint.INVENTED, nonnegative
+        facts = taint.facts(tensor)
+        facts.hollow, facts.bits, facts.nonnegative = True, taint.INVENTED, nonnegative
         self.elements += layout.span
         return tensor
 
@@ -191,9 +193,10 @@ class Hollow:
     def _noise(self, shape: tuple[int, ...]) -> torch.Tensor:
         """Not to be written to: drawing many values is slow, so they are a window into a stock."""
         size = math.prod(shape)
+        self._generator.manual_seed(self.salt + self.elements)
         if not LIMIT // 16 <= size <= LIMIT:
-            return _normal(shape, self.generator)
-        start = int(torch.randint(len(_stock()) - size, (), generator=self.generator))
+            return _normal(shape, self._generator)
+        start = int(torch.randint(len(_stock()) - size, (), generator=self._generator))
         return _stock()[start : start + size].view(shape)
 
 
@@ -225,7 +228,7 @@ def _is_nonnegative(op: Operator, args: Any, inputs: list[torch.Tensor]) -> bool
         return isinstance(args[1], (int, float)) and args[1] % 2 == 0
     return (
         op.name in _KEEPS_SIGN
-        and all(getattr(taint.storage_of(t), "nonnegative", False) for t in inputs)
+        and all(taint.facts(t).nonnegative for t in inputs)
         and all(a >= 0 for a in args if isinstance(a, float))
     )
 

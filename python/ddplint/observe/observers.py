@@ -29,7 +29,7 @@ from ddplint.observe.sites import is_machinery, is_user_code
 from ddplint.observe.variation import Variation
 from ddplint.patches import torch_private
 from ddplint.patches.torch_private import unobserved
-from ddplint.world.collectives import Collectives, Exchange
+from ddplint.world.collectives import Exchange
 from ddplint.world.wrapper import Wrappers
 
 
@@ -47,9 +47,7 @@ class Observers:
         self.gradients = Gradients(self.recorder)
         self.hollow = Hollow(enabled=hollow)
         self.wrappers = Wrappers(self.gradients, self.tracer)
-        self.values = ValueMode(
-            self.hollow, self.variation, Collectives(self.recorder, self.variation, exchange)
-        )
+        self.values = ValueMode(self.hollow, self.variation)
         plain = PlainBackward(self.recorder, self.tracer, self.values)
         self.runs = AutogradRuns(self.recorder, self.gradients, plain)
         self.calls = CallMode(self.runs, self.variation)
@@ -71,7 +69,7 @@ class Observers:
             random.seed(seed)
             np.random.seed(seed)
             torch.default_generator.manual_seed(seed)
-            self.hollow.generator.manual_seed(seed)
+            self.hollow.salt = seed
 
     def begin_record(self, plan: Plan) -> None:
         self._modules = len(sys.modules)

@@ -28,6 +28,8 @@ class Operator:
     is_view: bool
     is_template: bool
     """It takes only a shape and a dtype from its first input."""
+    is_seeded: bool
+    """It takes numbers from a generator, if only for a dropout inside it."""
     is_random: bool
     is_pointwise: bool
     reveals_values: bool
@@ -54,6 +56,7 @@ def describe(func: Any) -> Operator:
         returns=len(signature.returns),
         is_view=reshapes or (not written and any(a.alias_info is not None for a in arguments)),
         is_template=name.endswith("_like") or name.startswith("new_"),
+        is_seeded=torch.Tag.nondeterministic_seeded in tags,
         is_random=torch.Tag.nondeterministic_seeded in tags and not any(x in name for x in _RANDOM_INSIDE),
         is_pointwise=torch.Tag.pointwise in tags,
         reveals_values=torch.Tag.dynamic_output_shape in tags

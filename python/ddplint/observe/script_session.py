@@ -127,7 +127,7 @@ class ScriptSession(Observers):
                     if parameter.grad is None or not parameter.grad.is_sparse:
                         parameter.grad = self.hollow.filled(parameter, AVERAGED_GRADIENT)
         self._synchronized.clear()
-        self.hollow.generator.manual_seed(self._steps * MAX_BACKWARDS_IN_STEP + self._backwards)
+        self.hollow.salt = self._steps * MAX_BACKWARDS_IN_STEP + self._backwards
         self.gradients.flush(after_backward=True)
 
     def _averaged(self, wrapper: Any) -> list[torch.Tensor]:
@@ -202,7 +202,7 @@ class ScriptSession(Observers):
         _, self.variation.plan = self._next_command()
         if self.variation.plan.sample:
             seeds.reseed(self.variation.plan.sample)
-            self.hollow.generator.manual_seed(self.variation.plan.sample)
+            self.hollow.salt = self.variation.plan.sample
 
     def _fill(self, record: ScriptRecord) -> None:
         self._steps += 1

@@ -1,11 +1,15 @@
-"""What a tensor's values depend on, as bits on its storage so that views share them."""
+"""What is known about a tensor's values: one record, kept on its storage so that views share it."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
+
+if TYPE_CHECKING:
+    from ddplint.observe.sites import Stack
+    from ddplint.programs.watched import Watch
 
 DATA = 1 << 0
 """Passed to a wrapper."""
@@ -21,39 +25,70 @@ COUNTER = 1 << 5
 FIRST_DRAW = 1 << 6
 """This bit and each higher one stands for one site that draws random numbers."""
 
+HOST = -1
+"""The `device` of a value in host memory."""
+NO_SOURCES: frozenset[str] = frozenset()
 
-class _NoStorage:
-    """Stands in for the storage of a sparse or wrapper tensor."""
+
+class Facts:
+    __slots__ = (
+        "bits", "changed_at", "device", "hollow", "is_fixed", "is_state", "nonnegative", "sources", "watch",
+        "written_at",
+    )  # fmt: skip
+
+    def __init__(self) -> None:
+        self.bits = 0
+        """What the values depend on: `DATA`, `LOCAL` and the other bits above."""
+        self.hollow = False
+        """The memory holds no values, and must not be touched."""
+        self.nonnegative = False
+        """The real values could not be negative, so invented ones must not be."""
+        self.watch: Watch | None = None
+        """Told what a draw or a counter is compared with."""
+        self.written_at: Stack | None = None
+        """Where a gradient was changed in place by something that differs between ranks."""
+        self.is_fixed = False
+        """A made-up input that is the same in every step and on every rank, and so is not data."""
+        self.device: int | None = None
+        """The index of the made-up GPU that the value is on, `HOST`, or None if that is not known."""
+        self.is_state = False
+        """It belongs to a parameter or a buffer."""
+        self.changed_at: Stack | None = None
+        """Where state was last written in place, other than by an optimizer's step."""
+        self.sources = NO_SOURCES
+        """The names of the parameters whose gradient the value holds."""
 
 
-def storage_of(tensor: torch.Tensor) -> Any:
-    if tensor.layout is torch.strided:
-        try:
-            return tensor.untyped_storage()
-        except (RuntimeError, NotImplementedError):
-            pass
-    return vars(tensor).setdefault("ddplint_storage", _NoStorage())
+def facts(tensor: torch.Tensor) -> Facts:
+    try:
+        holder: Any = tensor.untyped_storage()
+    except (RuntimeError, NotImplementedError):  # A sparse tensor has no storage.
+        holder = tensor
+    try:
+        return holder.ddplint_facts
+    except AttributeError:
+        found = holder.ddplint_facts = Facts()
+        return found
 
 
 def of(tensor: torch.Tensor) -> int:
-    return getattr(storage_of(tensor), "taint", 0)
+    return facts(tensor).bits
 
 
 def put(tensor: torch.Tensor, bits: int) -> None:
-    storage_of(tensor).taint = bits
+    facts(tensor).bits = bits
 
 
 def add(tensor: torch.Tensor, bits: int) -> None:
-    put(tensor, of(tensor) | bits)
+    facts(tensor).bits |= bits
 
 
 def mark_fixed(tensor: torch.Tensor) -> None:
-    """For a made-up input that is the same in every step and on every rank, and so is not data."""
-    storage_of(tensor).is_fixed = True
+    facts(tensor).is_fixed = True
 
 
 def is_fixed(tensor: torch.Tensor) -> bool:
-    return getattr(storage_of(tensor), "is_fixed", False)
+    return facts(tensor).is_fixed
 
 
 def tensors_in(values: Iterable[Any]) -> list[torch.Tensor]:

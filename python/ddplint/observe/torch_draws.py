@@ -36,10 +36,10 @@ class TorchDraws:
         low, high, values = _support(name, arguments, result)
         draw, steer = self.variation.draw(result.numel(), lambda: stream, values)
         draw.bounded = name not in _NORMAL
-        storage = taint.storage_of(result)
-        if result.numel() <= MAX_STEERED_ELEMENTS and not getattr(storage, "hollow", False):
+        facts = taint.facts(result)
+        if result.numel() <= MAX_STEERED_ELEMENTS and not facts.hollow:
             if name in _UNIFORM | _INTEGER:
-                storage.watch = self.variation.watch_draw(draw, high - low, low)
+                facts.watch = self.variation.watch_draw(draw, high - low, low)
             elif name in _BERNOULLI and isinstance(arguments.get("p"), float):
                 self.variation.watch_draw(draw).report(arguments["p"])
             elif name in _BERNOULLI and result.numel() == 1:

@@ -103,7 +103,7 @@ class Counters:
                 with unobserved():
                     slot.value.detach().fill_(value)
                     taint.add(slot.value, taint.COUNTER)
-                    taint.storage_of(slot.value).watch = watch
+                    taint.facts(slot.value).watch = watch
             else:
                 slot.store(watched(value, watch))
 

@@ -1,4 +1,4 @@
-"""Sees every aten operator: spreads taint, and passes on hollow tensors and draws."""
+"""Sees every operator: spreads its inputs' facts to its results, and passes on hollow tensors and draws."""
 
 from __future__ import annotations
 
@@ -8,29 +8,21 @@ from typing import Any
 
 import torch
 
-from ddplint.observe import operators, taint
+from ddplint.observe import history, operators, taint
+from ddplint.observe.call import Call
 from ddplint.observe.hollow import Hollow
+from ddplint.observe.layouts import TAKES_MASKS
+from ddplint.observe.operator_names import named
 from ddplint.observe.operators import Operator
 from ddplint.observe.sites import here
 from ddplint.observe.torch_draws import TorchDraws
 from ddplint.observe.untraced import untraced
 from ddplint.observe.variation import Variation
-from ddplint.patches.torch_private import DispatchMode, no_function_mode
+from ddplint.patches.torch_private import DispatchMode, in_fake_mode, no_function_mode
 
-_COMPARISONS = {"lt", "le", "gt", "ge", "eq", "ne"}
-_DIVISIONS = {"remainder", "fmod", "div", "floor_divide"}
-_SELECTIONS = {"argmax", "argmin", "topk", "sort", "max", "min", "nonzero", "multinomial", "kthvalue"}
-_BUILT_ON_C10D = {"_c10d_functional", "_c10d_functional_autograd", "_dtensor"}
-_OVERWRITES = {
-    "copy_",
-    "zero_",
-    "fill_",
-    "uniform_",
-    "normal_",
-    "random_",
-    "_foreach_zero_",
-    "_foreach_copy_",
-}
+_COMPARISONS = named("lt le gt ge eq ne")
+_DIVISIONS = named("remainder fmod div floor_divide")
+_SELECTIONS = named("argmax argmin topk sort max min nonzero multinomial kthvalue")
 
 
 class ValueMode(DispatchMode):
@@ -50,7 +42,11 @@ class ValueMode(DispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if types and any(map(taint.wraps_tensors, types)):
+            return NotImplemented  # The subclass goes first, and this mode then sees what it does inside.
         with no_function_mode():
+            if in_fake_mode():  # Something, such as DTensor or Dynamo, is only working out shapes.
+                return func(*args, **kwargs)
             if torch.is_inference_mode_enabled():  # Autograd is what usually takes composites apart.
                 with self:
                     result = func.decompose(*args, **kwargs)
@@ -58,67 +54,109 @@ class ValueMode(DispatchMode):
                     return result
             op = operators.describe(func)
             self.operations += 1
-            if op.is_view or op.namespace in ("profiler", "c10d"):
+            if op.namespace == "c10d":
+                return _communicate(func, args, kwargs)
+            if op.is_opened and not types:
+                return self._open(func, args, kwargs)
+            if op.is_view or op.namespace == "profiler":
                 return func(*args, **kwargs)
-            if op.namespace in _BUILT_ON_C10D:
-                if types:  # A tensor subclass calls the operator again, on the tensors that it wraps.
-                    return NotImplemented
-                is_meta = any(tensor.is_meta for tensor in taint.tensors_in(args))
-                backend = torch.DispatchKey.Meta if is_meta else torch.DispatchKey.CPU
-                with self:  # The kernel's own copy of a hollow tensor must be hollow too.
-                    return func.redispatch(torch.DispatchKeySet(backend), *args, **kwargs)
+            compute = self._compute_each if op.is_foreach else self._compute
             if op.namespace == "aten" and not types:  # Others may run the job's own Python.
-                return untraced(self._compute, func, op, args, kwargs)
+                return untraced(compute, func, op, args, kwargs)
+            return compute(func, op, args, kwargs)
+
+    def _open(self, func: Any, args: Any, kwargs: Any) -> Any:
+        is_meta = any(tensor.is_meta for tensor in taint.tensors_in(args))
+        backend = torch.DispatchKey.Meta if is_meta else torch.DispatchKey.CPU
+        with self:  # So the kernel's own copy of a hollow tensor touches no memory.
+            return func.redispatch(torch.DispatchKeySet(backend), *args, **kwargs)
+
+    def _compute_each(self, func: Any, op: Operator, args: Any, kwargs: Any) -> Any:
+        """A list may mix real and hollow tensors, and one's facts must not reach the others."""
+        lengths = {len(value) for value in (*args, *kwargs.values()) if isinstance(value, list) and value}
+        if len(lengths) != 1:
             return self._compute(func, op, args, kwargs)
+        results = []
+        for index in range(lengths.pop()):
+            own = [_at(index, name, value) for name, value in zip(op.arguments, args, strict=False)]
+            own_kwargs = {name: _at(index, name, value) for name, value in kwargs.items()}
+            results += self._compute(func, op, tuple(own), own_kwargs) or ()
+        return results if op.returns else None
 
     def _compute(self, func: Any, op: Operator, args: Any, kwargs: Any) -> Any:
-        inputs = taint.tensors_in((*args, *kwargs.values()))
-        known = [taint.facts(tensor) for tensor in inputs]
-        hollow = True in [facts.hollow for facts in known]
-        device = _device_of(known)
-        drawing = op.is_random and self.variation.in_step
+        op = op.as_called(args, kwargs)
+        call = Call(func, op, args, kwargs)
+        device = _device_of(call.known)
+        is_draw = op.is_random and self.variation.in_step
         if op.is_seeded:
             with self.drawing_on(device):
-                stream = self.draws.stream(kwargs) if drawing else 0
-                result = self.hollow.run(func, op, args, kwargs, inputs, hollow)
+                stream = self.draws.stream(call.arguments()) if is_draw else 0
+                result = self.hollow.run(call)
         else:
-            result = self.hollow.run(func, op, args, kwargs, inputs, hollow)
+            result = self.hollow.run(call)
 
+        bits, sources = self._read(call)
+        if op.reveals_values:
+            self._reveal(call, bits)
+        if op.key in _COMPARISONS or op.key in _DIVISIONS:
+            _report_threshold(op, args)
+        for target in call.targets:
+            self._note_write(target)
+        fresh = taint.tensors_in([result]) if op.returns_fresh else []
+        if is_draw and (outputs := fresh or call.targets):
+            bits |= self.draws.observe(op.key, call.arguments(), stream, outputs[0])
+        for output in fresh:
+            facts = taint.facts(output)
+            facts.device = device
+            _spread(op, output, facts, bits, sources)
+        for target in call.targets:
+            facts = taint.facts(target)
+            if bits & taint.LOCAL and facts.bits == taint.GRADIENT:
+                facts.written_at = here()
+            if op.overwrites and history.covers(target):
+                facts.bits, facts.sources = 0, taint.NO_SOURCES
+            _spread(op, target, facts, bits, sources)
+        return result
+
+    def _read(self, call: Call) -> tuple[int, frozenset[str]]:
         bits, sources = 0, taint.NO_SOURCES
-        for facts in known[1:] if op.is_template or op.name in _OVERWRITES else known:
+        for facts in call.read_facts:
             bits |= facts.bits
             if facts.sources:
                 sources |= facts.sources
             if facts.is_state and self.notes_reads:
                 self.state_read.add(id(facts))
-        if op.reveals_values:
-            self._reveal(op, inputs, bits)
-        if op.name in _COMPARISONS or op.name in _DIVISIONS:
-            _report_threshold(op, args)
+        return bits & ~taint.INVENTED if call.is_exact else bits, sources
 
-        bound = op.bind(args, kwargs) if op.written or drawing else {}
-        outputs = taint.tensors_in([bound[name] for name in op.written] if op.written else [result])
-        if op.written:
-            for output in outputs:
-                _forget_draw(output)
-        if drawing and outputs:
-            bits |= self.draws.observe(op.name, bound, stream, outputs[0])
-        for output in outputs:
-            facts = taint.facts(output)
-            if not op.written:
-                facts.device = device
-            elif facts.is_state and not self.is_updating:
-                facts.changed_at = here()
-            _spread(op, output, facts, bits, sources)
-        return result
+    def _note_write(self, target: torch.Tensor) -> None:
+        facts = taint.facts(target)
+        if facts.watch is not None and not facts.watch.counts:  # It no longer holds the draw.
+            facts.watch = None
+        if facts.is_state and not self.is_updating:
+            facts.changed_at = here()
+        if not facts.hollow:
+            facts.nonnegative = False
+            history.forget_bytes(facts)
 
-    def _reveal(self, op: Operator, inputs: list[torch.Tensor], bits: int) -> None:
-        if op.name == "index":  # Only a mask decides the shape of the result.
+    def _reveal(self, call: Call, bits: int) -> None:
+        if call.op.key in TAKES_MASKS:  # Only a mask decides the shape of the result.
             bits = 0
-            for index in inputs[1:]:
+            for index in call.inputs[1:]:
                 bits |= taint.of(index) if index.dtype is torch.bool else 0
         if bits:
             self.variation.escape(bits)
+
+
+def _communicate(func: Any, args: Any, kwargs: Any) -> Any:
+    result = func(*args, **kwargs)
+    for tensor in taint.tensors_in(args):  # A collective's schema does not say which of them it writes.
+        history.forget_bytes(taint.facts(tensor))
+    return result
+
+
+def _at(index: int, name: str, value: Any) -> Any:
+    """A foreach operator's argument, for one position of its lists. `scalars` may be a tensor."""
+    return value[index : index + 1] if isinstance(value, list) or name == "scalars" else value
 
 
 def _device_of(known: list[taint.Facts]) -> int | None:
@@ -134,34 +172,17 @@ def _device_of(known: list[taint.Facts]) -> int | None:
 def _spread(
     op: Operator, output: torch.Tensor, facts: taint.Facts, bits: int, sources: frozenset[str]
 ) -> None:
-    if op.name in _SELECTIONS and bits & taint.INVENTED and not output.is_floating_point():
+    if op.key in _SELECTIONS and bits & taint.INVENTED and not output.is_floating_point():
         bits = bits & ~taint.INVENTED | taint.DATA  # Real weights could select the same.
-    if facts.hollow:
-        bits |= taint.INVENTED
-    if op.written and bits & taint.LOCAL and facts.bits == taint.GRADIENT:
-        facts.written_at = here()
-    if output.layout is torch.strided and op.name in _OVERWRITES and _covers(output):
-        facts.bits, facts.sources = bits, sources
-    else:
-        facts.bits |= bits
-        if sources:
-            facts.sources |= sources
-
-
-def _covers(tensor: torch.Tensor) -> bool:
-    return tensor.numel() * tensor.element_size() >= tensor.untyped_storage().nbytes()
-
-
-def _forget_draw(tensor: torch.Tensor) -> None:
-    facts = taint.facts(tensor)
-    if facts.watch is not None and not facts.watch.counts:
-        facts.watch = None
+    facts.bits |= bits | taint.INVENTED if facts.hollow else bits
+    if sources and not facts.is_state:  # Or an updated parameter would pass its name to the next forward.
+        facts.sources |= sources
 
 
 def _report_threshold(op: Operator, args: Any) -> None:
     for subject, other in (args[:2], args[1::-1]):
         watch = taint.facts(subject).watch if torch.is_tensor(subject) else None
-        if watch is None or not (watch.counts or op.name in _COMPARISONS):
+        if watch is None or not (watch.counts or op.key in _COMPARISONS):
             continue
         if not torch.is_tensor(other) or (other.numel() == 1 and not taint.of(other)):
             watch.report(float(other))

@@ -2,21 +2,26 @@
 
 A hollow tensor is an ordinary CPU tensor over an untouched anonymous mapping, so autograd and user
 code treat it like any other. Small results of hollow inputs are invented, because models branch on
-them. Everything else is computed for real.
+them. They depend only on the result's history and on the salt. Everything else is computed for real.
 """
 
 from __future__ import annotations
 
-import functools
+import itertools
 import math
 import mmap
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import torch
 
-from ddplint.observe import taint
-from ddplint.observe.operators import Operator
+from ddplint.observe import comparisons, history, invention, taint
+from ddplint.observe.call import Call
+from ddplint.observe.history import ALL_ONE, ALL_ZERO, UNIFORM
+from ddplint.observe.invention import NOT_NEGATIVE, Range
+from ddplint.observe.layouts import Layout, flatten, layout_of, rebuild, signature_of
+from ddplint.observe.operator_names import named
+from ddplint.observe.provenance import history_of
 from ddplint.patches.torch_private import tree_map, unobserved
 
 LIMIT = 1 << 16
@@ -25,27 +30,24 @@ TRANSIENT_LIMIT = 1 << 22
 """The most elements to compute for real in passing, where only the values can give a result."""
 INTEGER_LIMIT = 1 << 26
 """Masks and indices are real up to this size, since control flow depends on them."""
+_MASK_PERIOD = 1021
+"""A comparison of two huge hollow tensors is invented for this many elements, and then repeated."""
 _MAP_NORESERVE = 0x4000
-_PROBABILITIES = {"_softmax", "_safe_softmax", "sigmoid"}
-_NONNEGATIVE = _PROBABILITIES | {
-    "abs", "exp", "relu", "sqrt", "rsqrt", "softplus", "var", "std", "norm", "linalg_vector_norm",
-    "_foreach_norm", "binary_cross_entropy", "binary_cross_entropy_with_logits", "rand", "rand_like",
-}  # fmt: skip
-_KEEPS_SIGN = {"mean", "sum", "max", "min", "amax", "amin", "clone", "_to_copy", "add", "mul", "div", "cat"}
+_EMPTY = named("empty empty_like empty_permuted empty_strided")
+_MAKE_SPARSE = named("_to_sparse _to_sparse_bsc _to_sparse_bsr _to_sparse_csc _to_sparse_csr")
+_POOLS = named("""
+    adaptive_max_pool2d adaptive_max_pool3d fractional_max_pool2d fractional_max_pool3d
+    max_pool2d_with_indices max_pool3d_with_indices
+""")
+"""Their indices are only for the backward, so none need be plausible."""
+_BROADCAST_TO_SELF = named("copy_")
+_ANSWER_IN_PYTHON = named("equal allclose")
+_ONLY_FLAG = named("_amp_foreach_non_finite_check_and_unscale_")
+"""The real tensor that it writes says whether a value is infinite, which no hollow one is."""
 
 
 class TooLarge(Exception):
     """An operator needs the values of a tensor that is too large to have any."""
-
-
-class _Layout(NamedTuple):
-    shape: tuple[int, ...]
-    stride: tuple[int, ...]
-    dtype: torch.dtype
-    is_floating: bool
-    is_large: bool
-    span: int
-    """How many elements its storage needs."""
 
 
 def is_hollow(tensor: torch.Tensor) -> bool:
@@ -53,265 +55,241 @@ def is_hollow(tensor: torch.Tensor) -> bool:
 
 
 def mark_hollow(tensor: torch.Tensor) -> None:
-    taint.facts(tensor).hollow = True
-    taint.add(tensor, taint.INVENTED)
+    """Treat a real tensor as hollow from now on. Its history starts from the values that it has."""
+    facts = taint.facts(tensor)
+    if not facts.hollow:
+        facts.history, facts.place = history.digest(tensor), history.place_of(taint.local(tensor))
+        facts.hollow = True
+    facts.bits |= taint.INVENTED
 
 
 class Hollow:
-    def __init__(self, enabled: bool) -> None:
-        self.enabled = enabled
+    def __init__(self, enabled: bool, limit: int = LIMIT) -> None:
+        self.enabled, self.limit = enabled, limit
         self.elements = 0
         self.salt = 0
-        """Changing it changes all invented values."""
-        self._generator = torch.Generator()
-        self._layouts: dict[Any, Any] = {}
+        """Changing it changes all invented values, and no history."""
 
-    def run(
-        self, func: Any, op: Operator, args: Any, kwargs: Any, inputs: list[torch.Tensor], hollow: bool
-    ) -> Any:
+    def run(self, call: Call) -> Any:
         if not self.enabled:
-            return func(*args, **kwargs)
-        for tensor in inputs:
-            if tensor.layout is not torch.strided or tensor.is_meta:
-                return func(*args, **kwargs)
-        if op.written:
-            return self._write(op, args, kwargs, inputs) if hollow else func(*args, **kwargs)
-        if "sparse" in op.name or getattr(kwargs.get("device"), "type", "cpu") != "cpu":
-            return func(*args, **kwargs)
-        # Thousands of weights, each allocated in passing, can leave a heap too large to fork.
-        limit = LIMIT if op.name.startswith("empty") else TRANSIENT_LIMIT
-        if not hollow and not _is_surely_large(op, inputs) and _size_bound(op, args, kwargs, inputs) <= limit:
-            result = func(*args, **kwargs)
-            return tuple(map(self._shed, result)) if isinstance(result, tuple) else self._shed(result)
-        layouts = self._result_layouts(func, op, args, kwargs)
-        if layouts is None:
-            return self._on_invented_inputs(func, args, kwargs, inputs)
-        nonnegative = _is_nonnegative(op, args, inputs)
-        if type(layouts) is _Layout and layouts.is_large and layouts.is_floating:  # By far the usual case.
-            return self._allocate(layouts, nonnegative)
-        flat = _flatten(layouts)
-        needs_values = hollow and not op.is_template
-        if not needs_values and not any(layout.is_large for layout in flat):
-            return func(*args, **kwargs)
-        if needs_values and (selected := self._select(func, op, args, kwargs, inputs, flat)):
-            return selected[0]
-        return _rebuild(layouts, lambda layout: self._make(layout, op.name, nonnegative))
+            return call.run()
+        for tensor in call.inputs:
+            if tensor.layout is not torch.strided or tensor.is_meta or tensor.is_nested:
+                return call.run()
+        if not call.op.written:
+            return self._compute(call)
+        if not call.has_hollow:
+            return call.run()
+        if call.op.returns_fresh:
+            result = self._compute(call)
+            self._write(call)
+            return result
+        self._write(call)
+        written = tuple(call.arguments()[name] for name in call.op.written)
+        return None if not call.op.returns else written[0] if call.op.returns == 1 else written
 
     def filled(self, like: torch.Tensor, value: float) -> torch.Tensor:
         with unobserved():
-            if self.enabled and _layout_of(like).is_large:
-                return self._allocate(_layout_of(like))
-            return torch.full_like(like, value)
+            if self.enabled and self._is_large(layout_of(like)):
+                tensor = self._allocate(layout_of(like), history.of_constant(value), value >= 0)
+            else:
+                tensor = torch.full_like(like, value)
+            taint.facts(tensor).device = taint.facts(like).device
+            return tensor
 
-    def invented_like(self, like: torch.Tensor) -> torch.Tensor:
-        return self._make(_layout_of(like), "", nonnegative=False)
+    def invented_like(self, like: torch.Tensor, cause: int = 0) -> torch.Tensor:
+        """Its history follows from that of `like`, and from the digest of whatever else is its `cause`."""
+        with unobserved():
+            facts = taint.facts(like)
+            tensor = self._make(layout_of(like), history.mix(history.look_up(like, facts), cause), Range.ANY)
+            taint.facts(tensor).device = facts.device
+            return tensor
 
-    def _write(self, op: Operator, args: Any, kwargs: Any, inputs: list[torch.Tensor]) -> Any:
-        bound = op.bind(args, kwargs)
-        targets = [bound[name] for name in op.written]
-        if op.written == ("self",) and (op.is_pointwise or op.name == "copy_"):
-            _check_broadcast(op, targets[0].shape, inputs)
-        if op.name == "copy_" and not is_hollow(targets[0]):
-            targets[0].copy_(self._invent(_layout_of(targets[0]), op.name, nonnegative=False))
-        return None if not op.returns else targets[0] if op.returns == 1 else tuple(targets)
+    def _is_large(self, layout: Layout) -> bool:
+        return layout.size > (self.limit if layout.is_floating else INTEGER_LIMIT)
 
-    def _select(
-        self, func: Any, op: Operator, args: Any, kwargs: Any, inputs: list[torch.Tensor], flat: list[_Layout]
-    ) -> tuple[Any] | None:
+    def _compute(self, call: Call) -> Any:
+        op = call.op
+        if op.key in _MAKE_SPARSE or (call.kwargs and _asks_for_another_kind(call.kwargs)):
+            return call.run()
+        if not call.has_hollow and self._is_cheap(call):
+            return self._shed(call, call.run())
+        uniform = comparisons.uniform_result(call) if call.reads_hollow else None
+        if uniform is not None and op.key in _ANSWER_IN_PYTHON:
+            return bool(uniform)
+        signature = signature_of(call)
+        if (layouts := signature.results) is None:
+            return self._on_invented_inputs(call)
+        if uniform is not None:
+            return rebuild(
+                layouts, lambda x: self._make(x, ALL_ONE if uniform else ALL_ZERO, Range.NONNEGATIVE)
+            )
+        within = invention.range_of(call)
+        if type(layouts) is Layout and layouts.is_floating and layouts.size > self.limit:  # The usual case.
+            return self._allocate(layouts, history_of(call, signature), within in NOT_NEGATIVE)
+        flat = flatten(layouts)
+        if not call.reads_hollow and not any(map(self._is_large, flat)):
+            return call.run()
+        if call.reads_hollow and (selected := self._select(call, flat)) is not None:
+            return selected
+        digests = _one_for_each(history_of(call, signature), len(flat))
+        return rebuild(layouts, lambda layout: self._make(layout, next(digests), within))
+
+    def _is_cheap(self, call: Call) -> bool:
+        """By a quick bound on the result's size, which spares small models the slow meta kernels."""
+        op, inputs = call.op, call.inputs
+        if op.is_pointwise and any(t.numel() > self.limit and t.is_floating_point() for t in inputs):
+            return False  # As for a small gradient that was expanded: it would be computed only to be shed.
+        bound = math.prod(sorted(max(t.numel(), 1) for t in inputs)[-2:])
+        if op.is_pointwise and len({t.shape for t in inputs}) == 1:
+            bound = inputs[0].numel()
+        if op.sizes:
+            arguments = call.arguments()
+            for size in (arguments.get(name) for name in op.sizes):
+                for factor in size if isinstance(size, (list, tuple)) else [size] * 2:
+                    bound *= max(factor, 1) if isinstance(factor, int) else 1
+        # Thousands of weights, each allocated in passing, can leave a heap too large to fork.
+        return bound <= (self.limit if op.key in _EMPTY else TRANSIENT_LIMIT)
+
+    def _write(self, call: Call) -> None:
+        op, targets = call.op, call.targets
+        if op.written == ("self",) and (op.is_pointwise or op.key in _BROADCAST_TO_SELF):
+            _check_broadcast(call)
+        signature = signature_of(call)
+        if op.overwrites and any(target.numel() == 0 for target in targets):
+            self._resize(targets, flatten(signature.results))
+        for target in targets if op.overwrites and call.reads_hollow else ():
+            if target.numel() > self.limit and not is_hollow(target) and history.covers(target):
+                taint.facts(target).hollow = target.is_floating_point() or target.dtype is call.read[0].dtype
+        hollow_read = sum(
+            t.numel() for t, facts in zip(call.read, call.read_facts, strict=True) if facts.hollow
+        )
+        if not op.returns_fresh and hollow_read <= TRANSIENT_LIMIT and not any(map(is_hollow, targets)):
+            self._run_on_stand_ins(call)
+            return
+        uniform = comparisons.uniform_result(call) if call.reads_hollow and not op.returns_fresh else None
+        digest = history_of(call, signature) if uniform is None else ALL_ONE if uniform else ALL_ZERO
+        within = Range.ANY if op.returns_fresh else invention.range_of(call)
+        for target, own in zip(targets, _one_for_each(digest, len(targets)), strict=False):
+            facts = taint.facts(target)
+            if facts.hollow:
+                history.note_write(target, facts, own)
+                facts.nonnegative = within in NOT_NEGATIVE and (facts.nonnegative or history.covers(target))
+            elif op.overwrites:
+                target.copy_(self._values(layout_of(target), own, within))
+            elif target.is_floating_point() and op.key not in _ONLY_FLAG:
+                target.add_(
+                    self._values(layout_of(target), own, Range.PROBABILITY)
+                )  # A variance stays positive.
+
+    def _resize(self, targets: list[torch.Tensor], layouts: list[Layout]) -> None:
+        """As a kernel does with an empty `out=` tensor."""
+        for target, layout in zip(targets, layouts, strict=False):
+            if target.numel() == 0 and layout.size:
+                device = taint.facts(target).device
+                target.set_(self._make(layout, 0, Range.ANY))
+                taint.facts(target).device = device
+
+    def _select(self, call: Call, flat: list[Layout]) -> Any:
         """Indices and masks must be ones that the operator could give, or experts would all look idle."""
-        if all(layout.is_floating for layout in flat) or not any(t.is_floating_point() for t in inputs):
+        if all(layout.is_floating for layout in flat) or not any(t.is_floating_point() for t in call.inputs):
             return None
-        if "backward" in op.name or "attention" in op.name or "pool" in op.name:
+        if call.op.key in _POOLS:
             return None
-        if sum(t.numel() for t in inputs) <= TRANSIENT_LIMIT:
-            return (self._on_invented_inputs(func, args, kwargs, inputs),)
-        if op.is_pointwise and len(flat) == 1 and not flat[0].is_large:
-            ordinary = tree_map(lambda a: a.new_full((), 0.5) if isinstance(a, torch.Tensor) else a, args)
-            return (self._empty(flat[0]).fill_(func(*ordinary, **kwargs)),)
-        return None
+        if sum(t.numel() for t in call.inputs) <= TRANSIENT_LIMIT:
+            return self._on_invented_inputs(call)
+        if not call.op.is_pointwise or len(flat) != 1 or self._is_large(flat[0]):
+            return None
+        digests = dict(zip(map(id, call.read), call.digests(), strict=True))
+        if sum(facts.hollow for facts in call.read_facts) == 1:
+            ordinary = tree_map(lambda a: a.new_full((), 0.5) if id(a) in digests else a, call.args)
+            return flat[0].empty().fill_(call.func(*ordinary, **call.kwargs))
+        periods = tree_map(lambda a: self._stand_in(a, (_MASK_PERIOD,)) if id(a) in digests else a, call.args)
+        mask = call.func(*periods, **call.kwargs).repeat(flat[0].size // _MASK_PERIOD + 1)
+        return flat[0].empty().copy_(mask[: flat[0].size].view(flat[0].shape))
 
-    def _on_invented_inputs(self, func: Any, args: Any, kwargs: Any, inputs: list[torch.Tensor]) -> Any:
+    def _on_invented_inputs(self, call: Call) -> Any:
+        return self._shed(call, self._run_on_stand_ins(call))
+
+    def _run_on_stand_ins(self, call: Call) -> Any:
         stand_ins = {}
-        for tensor in inputs:
-            if is_hollow(tensor) and tensor.numel() > INTEGER_LIMIT:
-                raise TooLarge(f"{func} needs the values of a tensor of shape {list(tensor.shape)}")
-            if is_hollow(tensor):
-                nonnegative = taint.facts(tensor).nonnegative
-                stand_ins[id(tensor)] = self._invent(
-                    _layout_of(tensor.new_empty(tensor.shape)), "", nonnegative
-                )
-        args, kwargs = tree_map(lambda a: stand_ins.get(id(a), a), (args, kwargs))
-        return tree_map(self._shed, func(*args, **kwargs))
+        for tensor in filter(is_hollow, call.inputs):
+            if tensor.numel() > INTEGER_LIMIT:
+                raise TooLarge(f"{call.func} needs the values of a tensor of shape {list(tensor.shape)}")
+            stand_ins[id(tensor)] = torch.empty_like(tensor).copy_(self._stand_in(tensor, tensor.shape))
+        args, kwargs = tree_map(lambda a: stand_ins.get(id(a), a), (call.args, call.kwargs))
+        return call.func(*args, **kwargs)
 
-    def _shed(self, value: Any) -> Any:
-        if isinstance(value, torch.Tensor) and value.numel() > LIMIT and value.layout is torch.strided:
-            return self._allocate(_layout_of(value)) if _layout_of(value).is_large else value
-        return value
+    def _stand_in(self, tensor: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
+        facts = taint.facts(tensor)
+        within = Range.NONNEGATIVE if facts.nonnegative else Range.ANY
+        layout = layout_of(tensor)._replace(shape=tuple(shape))
+        return self._values(layout, history.look_up(tensor, facts), within).to(tensor.dtype)
 
-    def _result_layouts(self, func: Any, op: Operator, args: Any, kwargs: Any) -> Any:
-        if op.name == "index" and any(t.dtype is torch.bool for t in taint.tensors_in(args[1])):
-            args = (args[0], [part for index in args[1] for part in _as_positions(index)])
-        key = (op, _signature(args), _signature(kwargs.items()) if kwargs else ())
-        if (layouts := self._layouts.get(key, ...)) is ...:
-            try:
-                layouts = _infer(func, op, args, kwargs)
-            except Exception:  # No meta kernel, or bad arguments; the real kernel tells which.
-                layouts = None
-            self._layouts[key] = layouts
-        return layouts
+    def _shed(self, call: Call, result: Any) -> Any:
+        """Swap the large tensors of a real result for hollow ones."""
+        tensors = taint.tensors_in([result])
+        large = [
+            tensor
+            for tensor in tensors
+            if tensor.numel() > self.limit
+            and tensor.layout is torch.strided
+            and not tensor.is_nested
+            and self._is_large(layout_of(tensor))
+        ]
+        if not large:
+            return result
+        digests = _one_for_each(history_of(call, signature_of(call)), len(tensors))
+        is_nonnegative = invention.range_of(call) in NOT_NEGATIVE
+        swapped = {id(t): self._allocate(layout_of(t), next(digests), is_nonnegative) for t in large}
+        return tree_map(lambda value: swapped.get(id(value), value), result)
 
-    def _make(self, layout: _Layout, name: str, nonnegative: bool) -> torch.Tensor:
-        if layout.is_large:
-            return self._allocate(layout, nonnegative)
-        tensor = self._invent(layout, name, nonnegative)
-        taint.facts(tensor).nonnegative = nonnegative
+    def _make(self, layout: Layout, digest: int, within: Range) -> torch.Tensor:
+        if self._is_large(layout) or (layout.size > LIMIT and digest not in UNIFORM):
+            return self._allocate(layout, digest, within in NOT_NEGATIVE)
+        values = self._values(layout, digest, within)
+        if 0 in layout.stride:
+            tensor = torch.empty(layout.shape, dtype=layout.dtype, device="cpu").copy_(values)
+        else:
+            tensor = layout.empty().copy_(values)
+        taint.facts(tensor).nonnegative = within in NOT_NEGATIVE
         return tensor
 
-    @staticmethod
-    def _empty(layout: _Layout) -> torch.Tensor:
-        return torch.empty_strided(layout.shape, layout.stride, dtype=layout.dtype)
+    def _values(self, layout: Layout, digest: int, within: Range) -> torch.Tensor:
+        if digest in UNIFORM or not layout.is_floating:
+            return torch.full((), UNIFORM.get(digest, 0), device="cpu").expand(layout.shape)
+        return invention.values(layout.shape, history.mix(digest, self.salt), within)
 
-    def _allocate(self, layout: _Layout, nonnegative: bool = False) -> torch.Tensor:
+    def _allocate(self, layout: Layout, digest: int, is_nonnegative: bool) -> torch.Tensor:
         memory = mmap.mmap(-1, layout.span * layout.dtype.itemsize, mmap.MAP_PRIVATE | _MAP_NORESERVE)
         tensor = torch.frombuffer(memory, dtype=layout.dtype).as_strided_(layout.shape, layout.stride)
         facts = taint.facts(tensor)
-        facts.hollow, facts.bits, facts.nonnegative = True, taint.INVENTED, nonnegative
+        facts.hollow, facts.bits, facts.nonnegative = True, taint.INVENTED, is_nonnegative
+        facts.history, facts.place = digest, history.place_of(tensor)
+        tensor.untyped_storage().resize_ = _keep_size
         self.elements += layout.span
         return tensor
 
-    def _invent(self, layout: _Layout, name: str, nonnegative: bool) -> torch.Tensor:
-        if not layout.is_floating:
-            return self._empty(layout).zero_() if math.prod(layout.shape) <= LIMIT else self._allocate(layout)
-        values = self._noise(layout.shape)
-        if name in _PROBABILITIES:
-            values = values.sigmoid()
-        elif nonnegative or name == "_log_softmax":
-            values = values.exp() if nonnegative else -values.exp()
-        tensor = self._empty(layout)
-        return tensor.copy_(values) if 0 not in layout.stride else values.to(layout.dtype, copy=True)
 
-    def _noise(self, shape: tuple[int, ...]) -> torch.Tensor:
-        """Not to be written to: drawing many values is slow, so they are a window into a stock."""
-        size = math.prod(shape)
-        self._generator.manual_seed(self.salt + self.elements)
-        if not LIMIT // 16 <= size <= LIMIT:
-            return _normal(shape, self._generator)
-        start = int(torch.randint(len(_stock()) - size, (), generator=self._generator))
-        return _stock()[start : start + size].view(shape)
+def _keep_size(size: int) -> None:
+    """FSDP frees and refills a parameter by resizing its storage. A hollow one has nothing to free."""
 
 
-def _normal(shape: tuple[int, ...], generator: torch.Generator) -> torch.Tensor:
-    return torch.empty(shape, dtype=torch.float32).normal_(0, 0.5, generator=generator)
+def _one_for_each(digest: int, results: int) -> Iterator[int]:
+    if results == 1 or digest in UNIFORM:
+        return itertools.repeat(digest)
+    return (history.mix(digest, index) for index in range(results))
 
 
-@functools.cache
-def _stock() -> torch.Tensor:
-    return _normal((8 * LIMIT,), torch.Generator().manual_seed(0))
+def _asks_for_another_kind(kwargs: dict[str, Any]) -> bool:
+    device, layout = kwargs.get("device"), kwargs.get("layout")
+    return (device is not None and device.type != "cpu") or layout not in (None, torch.strided)
 
 
-def _layout_of(tensor: torch.Tensor) -> _Layout:
-    return _layout(tuple(tensor.shape), tensor.stride(), tensor.dtype)
-
-
-@functools.lru_cache(4096)
-def _layout(shape: tuple[int, ...], stride: tuple[int, ...], dtype: torch.dtype) -> _Layout:
-    is_floating = dtype.is_floating_point or dtype.is_complex
-    is_large = math.prod(shape) > (LIMIT if is_floating else INTEGER_LIMIT)
-    span = 1 + sum((size - 1) * step for size, step in zip(shape, stride, strict=True))
-    return _Layout(shape, stride, dtype, is_floating, is_large, span)
-
-
-def _is_nonnegative(op: Operator, args: Any, inputs: list[torch.Tensor]) -> bool:
-    if op.name in _NONNEGATIVE or ("loss" in op.name and "backward" not in op.name):
-        return True
-    if op.name == "pow":
-        return isinstance(args[1], (int, float)) and args[1] % 2 == 0
-    return (
-        op.name in _KEEPS_SIGN
-        and all(taint.facts(t).nonnegative for t in inputs)
-        and all(a >= 0 for a in args if isinstance(a, float))
-    )
-
-
-def _check_broadcast(op: Operator, target: torch.Size, inputs: list[torch.Tensor]) -> None:
+def _check_broadcast(call: Call) -> None:
     """The kernel that is left out would have refused."""
-    for shape in (tensor.shape for tensor in inputs):
+    target = call.targets[0].shape
+    for shape in (tensor.shape for tensor in call.inputs):
         sizes = zip(reversed(shape), reversed(target), strict=False)
         if len(shape) > len(target) or any(size not in (1, wanted) for size, wanted in sizes):
-            raise RuntimeError(f"{op.name} cannot broadcast shape {list(shape)} to shape {list(target)}")
-
-
-def _is_surely_large(op: Operator, inputs: list[torch.Tensor]) -> bool:
-    """As for a small gradient that was expanded. Its result would be computed only to be shed."""
-    return op.is_pointwise and any(t.numel() > LIMIT and t.is_floating_point() for t in inputs)
-
-
-def _size_bound(op: Operator, args: Any, kwargs: Any, inputs: list[torch.Tensor]) -> int:
-    """A cheap bound on the result's size, which spares small models the slow meta kernels."""
-    bound = math.prod(sorted(max(t.numel(), 1) for t in inputs)[-2:])
-    if op.is_pointwise and len({t.shape for t in inputs}) == 1:
-        bound = inputs[0].numel()
-    if op.sizes:
-        bound_arguments = op.bind(args, kwargs)
-        for size in (bound_arguments.get(name) for name in op.sizes):
-            for factor in size if isinstance(size, (list, tuple)) else [size] * 2:
-                bound *= max(factor, 1) if isinstance(factor, int) else 1
-    return bound
-
-
-def _as_positions(index: torch.Tensor | None) -> tuple[Any, ...]:
-    return index.nonzero(as_tuple=True) if index is not None and index.dtype is torch.bool else (index,)
-
-
-def _signature(values: Iterable[Any]) -> tuple[Any, ...]:
-    parts: list[Any] = []
-    for value in values:
-        if isinstance(value, torch.Tensor):
-            parts += value.shape, value.stride(), value.dtype
-        elif isinstance(value, (list, tuple)):
-            parts.append(_signature(value))
-        elif type(value) is not torch.Generator:
-            parts += type(value), value
-    return tuple(parts)
-
-
-def _infer(func: Any, op: Operator, args: Any, kwargs: Any) -> Any:
-    """The layouts of an operator's results, from its meta kernel."""
-    # This kernel's meta version accepts only bfloat16, though the real one takes any float.
-    narrowed = args[0].dtype if op.name == "_grouped_mm" else None
-
-    def to_meta(value: Any) -> Any:
-        if not isinstance(value, torch.Tensor):
-            return value
-        dtype = torch.bfloat16 if value.dtype is narrowed else value.dtype
-        return torch.empty_strided(value.shape, value.stride(), dtype=dtype, device="meta")
-
-    def to_layout(value: Any) -> Any:
-        if isinstance(value, (list, tuple)):
-            return type(value)(map(to_layout, value))
-        if value is None or isinstance(value, torch.Tensor):
-            return None if value is None else _layout_of(value.to(narrowed or value.dtype))
-        raise TypeError("the result is not made of tensors")
-
-    args, kwargs = tree_map(to_meta, (args, kwargs))
-    if "device" in op.arguments:
-        kwargs = {**kwargs, "device": torch.device("meta"), "pin_memory": None}
-    if "generator" in kwargs:
-        kwargs = {**kwargs, "generator": None}
-    layouts = to_layout(func(*args, **kwargs))
-    if "output_mask" in op.arguments:  # Meta kernels also return the gradients that nobody asked for.
-        wanted = op.bind(args, kwargs)["output_mask"]
-        layouts = tuple(x if i >= len(wanted) or wanted[i] else None for i, x in enumerate(layouts))
-    return layouts
-
-
-def _flatten(layouts: Any) -> list[_Layout]:
-    if isinstance(layouts, _Layout):
-        return [layouts]
-    return [] if layouts is None else [layout for part in layouts for layout in _flatten(part)]
-
-
-def _rebuild(layouts: Any, make: Any) -> Any:
-    if isinstance(layouts, _Layout):
-        return make(layouts)
-    return None if layouts is None else type(layouts)(_rebuild(part, make) for part in layouts)
+            raise RuntimeError(f"{call.op.name} cannot broadcast shape {list(shape)} to shape {list(target)}")

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch.utils.weak import WeakIdKeyDictionary
 
 if TYPE_CHECKING:
     from ddplint.observe.sites import Stack
@@ -28,12 +30,14 @@ FIRST_DRAW = 1 << 6
 HOST = -1
 """The `device` of a value in host memory."""
 NO_SOURCES: frozenset[str] = frozenset()
+Place = tuple[int, ...]
+"""Where a view lies in its storage: first byte and end, then shape and strides unless it is contiguous."""
 
 
 class Facts:
     __slots__ = (
-        "bits", "changed_at", "device", "hollow", "is_fixed", "is_state", "nonnegative", "sources", "watch",
-        "written_at",
+        "bits", "changed_at", "device", "history", "hollow", "is_fixed", "is_state", "nonnegative", "parts",
+        "place", "sources", "watch", "written_at",
     )  # fmt: skip
 
     def __init__(self) -> None:
@@ -57,18 +61,40 @@ class Facts:
         """Where state was last written in place, other than by an optimizer's step."""
         self.sources = NO_SOURCES
         """The names of the parameters whose gradient the value holds."""
+        self.history = 0
+        """The digest of the view at `place`. These three fields are for `history.py`."""
+        self.place: Place = ()
+        self.parts: dict[Place, int] | None = None
+
+
+_without_storage = WeakIdKeyDictionary()
+"""The facts of sparse tensors. An attribute of the tensor would be pickled with it."""
 
 
 def facts(tensor: torch.Tensor) -> Facts:
     try:
-        holder: Any = tensor.untyped_storage()
-    except (RuntimeError, NotImplementedError):  # A sparse tensor has no storage.
-        holder = tensor
-    try:
-        return holder.ddplint_facts
-    except AttributeError:
-        found = holder.ddplint_facts = Facts()
-        return found
+        storage: Any = tensor.untyped_storage()
+    except (RuntimeError, NotImplementedError):
+        return _without_storage.setdefault(tensor, Facts())
+    found = getattr(storage, "ddplint_facts", None)
+    if found is None:
+        if wraps_tensors(type(tensor)):
+            return facts(local(tensor))
+        found = storage.ddplint_facts = Facts()
+    return found
+
+
+@functools.cache
+def wraps_tensors(kind: Any) -> bool:
+    """Whether it is a subclass, such as `DTensor`, that keeps its values in an ordinary tensor."""
+    return hasattr(kind, "__tensor_flatten__")
+
+
+def local(tensor: Any) -> torch.Tensor:
+    """The ordinary tensor that holds the values."""
+    while wraps_tensors(type(tensor)):
+        tensor = getattr(tensor, tensor.__tensor_flatten__()[0][0])
+    return tensor
 
 
 def of(tensor: torch.Tensor) -> int:

@@ -10,15 +10,17 @@ import torch
 
 from ddplint.explore.protocol import Steer
 from ddplint.observe import taint
+from ddplint.observe.operator_names import named
 from ddplint.observe.variation import Variation
 
 MAX_STEERED_ELEMENTS = 4096
 NORMAL_TAIL = 2e-4
 """A normal draw is steered no further out than this: sanity checks on huge values must not fire."""
-_UNIFORM = {"rand", "rand_like", "uniform", "uniform_"}
-_INTEGER = {"randint", "randint_like", "random_"}
-_NORMAL = {"randn", "randn_like", "normal_"}
-_BERNOULLI = {"bernoulli", "bernoulli_"}
+_UNIFORM = named("rand rand_like uniform uniform_")
+_INTEGER = named("randint randint_like random_")
+_NORMAL = named("randn randn_like normal_")
+_BERNOULLI = named("bernoulli bernoulli_")
+_MULTINOMIAL = named("multinomial")
 
 
 class TorchDraws:
@@ -68,7 +70,7 @@ class TorchDraws:
             values = arguments.get("mean", 0) + arguments.get("std", 1) * spread
         elif name in _BERNOULLI:
             values = at < _rate(arguments)
-        elif name == "multinomial" and (arguments["num_samples"] == 1 or arguments["replacement"]):
+        elif name in _MULTINOMIAL and (arguments["num_samples"] == 1 or arguments["replacement"]):
             sums = arguments["self"].double().cumsum(-1)
             values = torch.searchsorted(sums, at * sums[..., -1:], right=True).clamp(max=sums.shape[-1] - 1)
         else:

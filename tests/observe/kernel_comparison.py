@@ -22,10 +22,16 @@ from ddplint.patches.torch_private import DispatchMode
 BOUNDS = {Range.NONNEGATIVE: (0, torch.inf), Range.PROBABILITY: (0, 1), Range.NONPOSITIVE: (-torch.inf, 0)}
 # Their sign is promised for log-probabilities and for targets from 0 to 1, and the samples hold any numbers.
 SAMPLED_OUTSIDE_THEIR_DOMAIN = {"nll_loss_forward", "nll_loss2d_forward", "binary_cross_entropy_with_logits"}
+STRIDES_VARY_WITH_THE_BUILD = {"_fft_r2c"}  # MKL and pocketfft lay their results out differently.
+REFUSE_CHANNELS_LAST = {"nn.functional.max_pool3d", "nn.functional.nll_loss"}
 
 
 def is_plain(tensor):
     return tensor.layout is torch.strided and not tensor.is_nested and tensor.is_cpu
+
+
+def is_image(value):
+    return torch.is_tensor(value) and value.dim() == 4 and is_plain(value)
 
 
 def twin(value):
@@ -106,7 +112,7 @@ class Comparison(DispatchMode):
                 continue
             elif our.shape != their.shape:
                 yield "shape", f"{shapes}: result {index} is {our.shape}, really {their.shape}"
-            elif steps(our) != steps(their):
+            elif steps(our) != steps(their) and call.op.key not in STRIDES_VARY_WITH_THE_BUILD:
                 yield "strides", f"{shapes}: result {index} has {our.stride()}, really {their.stride()}"
             if within is not Range.ANY and their.is_floating_point() and is_plain(their):
                 if is_in_domain(call) and not is_within(their, within):
@@ -135,7 +141,7 @@ def compare_samples(infos, samples_of_each=None):
             random.Random(0).shuffle(samples)
             for sample in itertools.islice(samples, samples_of_each):
                 comparison.run_sample(info, sample)
-                if torch.is_tensor(sample.input) and sample.input.dim() == 4 and is_plain(sample.input):
+                if is_image(sample.input) and info.name not in REFUSE_CHANNELS_LAST:
                     image = sample.input.detach().contiguous(memory_format=torch.channels_last)
                     sample.input = image.requires_grad_(sample.input.requires_grad)
                     comparison.run_sample(info, sample)

@@ -21,7 +21,7 @@ _OF_UNEQUALS = table({"eq equal allclose": 0, "ne": 1})
 _KEEP = {
     0: named("""
         all any amax amin max min mean sum std var norm linalg_vector_norm _foreach_norm count_nonzero
-        clone _to_copy mul mul_ div div_ bitwise_and bitwise_and_ logical_and
+        clone _to_copy abs_ mul mul_ div div_ bitwise_and bitwise_and_ logical_and
     """),
     1: named("all any clone _to_copy bitwise_or bitwise_or_ logical_or"),
 }

@@ -32,7 +32,8 @@ _RANGES = table({
     """: Range.NONNEGATIVE,
     # Given the log-probabilities, the targets from 0 to 1 and the positive weights that they are meant for.
     """
-    binary_cross_entropy binary_cross_entropy_with_logits multi_margin_loss nll_loss_forward nll_loss2d_forward
+    binary_cross_entropy binary_cross_entropy_with_logits multi_margin_loss
+    nll_loss_forward nll_loss2d_forward
     """: Range.NONNEGATIVE,
 })  # fmt: skip
 _KEEPS_SIGN = named("mean sum max min amax amin cat clone _to_copy copy_ _foreach_copy_")

@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ddplint.observe import history, taint
+from ddplint.observe import history, meta_kernels, taint
 from ddplint.observe.call import Call
 from ddplint.observe.operator_names import named
 from ddplint.observe.operators import Operator
 from ddplint.patches.torch_private import tree_map
 
 TAKES_MASKS = named("index")
-_META_ONLY_IN_BFLOAT16 = named("_grouped_mm")
 _PLAIN = frozenset({
     bool, int, float, complex, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format
 })  # fmt: skip
@@ -62,7 +61,8 @@ class Signature:
     def results(self) -> Any:
         """A `Layout` in the place of each tensor in the result; None if only the real kernel can tell."""
         try:
-            return _infer(self._func, self._op, *self._arguments)
+            args, kwargs = tree_map(_to_meta, self._arguments, is_leaf=lambda x: isinstance(x, Layout))
+            return _to_layouts(meta_kernels.run(self._func, self._op, args, kwargs))
         except Exception:  # No meta kernel, or bad arguments; the real kernel tells which.
             return None
 
@@ -119,27 +119,15 @@ def _replace_tensors(value: Any) -> Any:
     return layout_of(value) if isinstance(value, torch.Tensor) else value
 
 
-def _infer(func: Any, op: Operator, args: Any, kwargs: Any) -> Any:
-    narrowed = args[0].dtype if op.key in _META_ONLY_IN_BFLOAT16 else None
+def _to_meta(value: Any) -> Any:
+    if isinstance(value, Layout):
+        return torch.empty_strided(value.shape, value.stride, dtype=value.dtype, device="meta")
+    return value
 
-    def to_meta(value: Any) -> Any:
-        if not isinstance(value, Layout):
-            return value
-        dtype = torch.bfloat16 if value.dtype is narrowed else value.dtype
-        return torch.empty_strided(value.shape, value.stride, dtype=dtype, device="meta")
 
-    def to_layout(value: Any) -> Any:
-        if isinstance(value, (list, tuple)):
-            return type(value)(map(to_layout, value))
-        if value is None or isinstance(value, torch.Tensor):
-            return None if value is None else layout_of(value.to(narrowed or value.dtype))
-        raise TypeError("the result is not made of tensors")
-
-    args, kwargs = tree_map(to_meta, (args, kwargs), is_leaf=lambda value: isinstance(value, Layout))
-    if "device" in op.arguments:
-        kwargs = {**kwargs, "device": torch.device("meta"), "pin_memory": None}
-    layouts = to_layout(func(*args, **kwargs))
-    if "output_mask" in op.arguments:  # Meta kernels also return the gradients that nobody asked for.
-        wanted = op.bind(args, kwargs)["output_mask"]
-        layouts = tuple(x if i >= len(wanted) or wanted[i] else None for i, x in enumerate(layouts))
-    return layouts
+def _to_layouts(result: Any) -> Any:
+    if isinstance(result, (list, tuple)):
+        return type(result)(map(_to_layouts, result))
+    if result is None or isinstance(result, torch.Tensor):
+        return None if result is None else layout_of(result)
+    raise TypeError("the result is not made of tensors")

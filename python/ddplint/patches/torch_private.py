@@ -28,6 +28,7 @@ no_function_mode = torch._C.DisableTorchFunction
 set_grad_enabled = torch._C._set_grad_enabled
 in_functorch_transform = torch._C._are_functorch_transforms_active
 in_fake_mode = functools.partial(torch._C._get_dispatch_mode, torch._C._TorchDispatchModeKey.FAKE)
+suggest_memory_format = torch._prims_common.suggest_memory_format
 batch_norm_forward = torch.nn.modules.batchnorm._BatchNorm.forward
 CustomFunctionNode = torch.autograd.function.BackwardCFunction
 _init_process_group = dist.init_process_group

@@ -1,0 +1,37 @@
+"""Hollow operators are registered under names that exist, and give what the real kernels give."""
+
+import pytest
+import torch
+
+from ddplint.observe import invention, meta_kernels, operator_names
+from observe.kernel_comparison import Comparison, compare_samples, operator_samples
+
+
+def test_every_registered_name_is_an_operator():
+    existing = {
+        name.partition(".")[0].removeprefix("aten::") for name in torch._C._dispatch_get_all_op_names()
+    }
+    later = {name for name, version in operator_names.ADDED_IN.items() if torch.__version__ < version}
+    assert len(operator_names.REGISTERED) > 200
+    assert operator_names.REGISTERED - later - existing == set()
+
+
+@pytest.mark.parametrize("rows", [{"abs abs": 1}, {"abs exp": 1, "abs": 2}])
+def test_a_name_cannot_be_registered_twice(rows):
+    with pytest.raises(ValueError, match="abs is registered twice"):
+        operator_names.table(rows)
+
+
+def test_hollow_results_are_like_real_ones():
+    found = compare_samples(operator_samples(), samples_of_each=3)
+    assert found.differences == {}
+    assert len(found.compared) > 400
+
+
+def test_the_comparison_notices_wrong_strides_and_a_wrong_sign(monkeypatch):
+    monkeypatch.delitem(meta_kernels._CORRECTIONS, "convolution")
+    monkeypatch.setitem(invention._RANGES, "neg", invention.Range.NONNEGATIVE)
+    image = torch.ones(1, 3, 11, 13).contiguous(memory_format=torch.channels_last)
+    with Comparison() as found:
+        torch.conv2d(image, torch.ones(5, 3, 2, 2)).neg()
+    assert set(found.differences) == {("aten.convolution.default", "strides"), ("aten.neg.default", "range")}

@@ -20,14 +20,6 @@ def weights(seed, side=300):
     return torch.empty(side, side).normal_(generator=torch.Generator().manual_seed(seed))
 
 
-def passes_assert_close(a, b):
-    try:
-        torch.testing.assert_close(a, b)
-    except AssertionError:
-        return False
-    return True
-
-
 CHECKS = {
     "equal": torch.equal,
     "allclose": torch.allclose,

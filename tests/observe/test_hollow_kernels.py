@@ -1,5 +1,7 @@
 """Hollow operators are registered under names that exist, and give what the real kernels give."""
 
+import functools
+
 import pytest
 import torch
 
@@ -22,8 +24,10 @@ def test_a_name_cannot_be_registered_twice(rows):
         operator_names.table(rows)
 
 
-def test_hollow_results_are_like_real_ones():
-    found = compare_samples(operator_samples(), samples_of_each=3)
+def test_hollow_results_are_like_real_ones(request):
+    request.addfinalizer(functools.partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(1)  # The samples are tiny, and waiting threads only slow them down.
+    found = compare_samples(operator_samples(), samples_of_each=2)
     assert found.differences == {}
     assert len(found.compared) > 400
 

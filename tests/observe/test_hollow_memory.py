@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from torch._subclasses import FakeTensorMode
+from torch.distributed import _functional_collectives
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DeviceMesh, Replicate, Shard, distribute_tensor
 from torch.testing._internal.distributed.fake_pg import FakeStore
@@ -85,8 +86,8 @@ def test_a_dtensor_has_the_facts_of_its_local_part(mesh):
 
 
 def test_a_functional_collective_copies_nothing(mesh):
-    reduced = torch.ops._c10d_functional.all_reduce(torch.randn(300, 300), "sum", mesh.get_group().group_name)
-    assert is_untouched(torch.ops._c10d_functional.wait_tensor(reduced))
+    reduced = _functional_collectives.all_reduce(torch.randn(300, 300), "sum", mesh)
+    assert is_untouched(reduced) and is_untouched(reduced + 1)
 
 
 def test_fsdp2_trains_hollow_parameters(mesh):

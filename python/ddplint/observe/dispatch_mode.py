@@ -76,7 +76,7 @@ class ValueMode(DispatchMode):
         lengths = {len(value) for value in (*args, *kwargs.values()) if isinstance(value, list) and value}
         if len(lengths) != 1:
             return self._compute(func, op, args, kwargs)
-        results = []
+        results: list[torch.Tensor] = []
         for index in range(lengths.pop()):
             own = [_at(index, name, value) for name, value in zip(op.arguments, args, strict=False)]
             own_kwargs = {name: _at(index, name, value) for name, value in kwargs.items()}

@@ -31,9 +31,18 @@ _BATCH_NORMS = table(
 )
 """Each with the argument that says whether it uses the batch's own statistics."""
 _RANDOM_INSIDE = table({
-    "_scaled_dot_product_flash_attention_for_cpu": "dropout_p",
-    "native_dropout": "p",
-    "rrelu_with_noise rrelu_with_noise_": "training",
+    """
+    scaled_dot_product_attention _scaled_dot_product_attention_math _scaled_dot_product_cudnn_attention
+    _scaled_dot_product_efficient_attention _scaled_dot_product_flash_attention
+    _scaled_dot_product_flash_attention_for_cpu
+    """: "dropout_p",
+    """
+    dropout dropout_ alpha_dropout alpha_dropout_ feature_dropout feature_dropout_
+    feature_alpha_dropout feature_alpha_dropout_
+    """: "train",
+    "native_dropout _fused_dropout": "p",
+    "gru lstm rnn_relu rnn_tanh _cudnn_rnn": "dropout",
+    "rrelu rrelu_ rrelu_with_noise rrelu_with_noise_": "training",
     "_fused_sdp_choice _nested_tensor_softmax_with_shape": "",
 })  # fmt: skip
 """Tagged as random, though the result is no draw. Each draws only if the given argument is not zero."""

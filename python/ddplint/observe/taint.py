@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -84,8 +83,7 @@ def facts(tensor: torch.Tensor) -> Facts:
     return found
 
 
-@functools.cache
-def wraps_tensors(kind: Any) -> bool:
+def wraps_tensors(kind: type) -> bool:
     """Whether it is a subclass, such as `DTensor`, that keeps its values in an ordinary tensor."""
     return hasattr(kind, "__tensor_flatten__")
 

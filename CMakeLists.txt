@@ -21,7 +21,7 @@ include(cmake/unity.cmake)
 # Everything but the command line. A new source file in one of these folders needs no entry here.
 file(GLOB engine_sources CONFIGURE_DEPENDS analyzer/*/*.cpp rules/*.cpp)
 list(FILTER engine_sources EXCLUDE REGEX "/analyzer/cli/[^/]+$")
-add_library(ddplint_engine STATIC ${engine_sources})
+add_library(ddplint_engine STATIC ${engine_sources} runtime/ledger.cpp)
 target_include_directories(ddplint_engine PUBLIC analyzer ${PROJECT_SOURCE_DIR})
 target_include_directories(ddplint_engine SYSTEM PRIVATE ${TOML_INCLUDE})
 target_link_libraries(ddplint_engine PUBLIC llvm_support nlohmann_json::nlohmann_json Threads::Threads)

@@ -17,7 +17,7 @@ std::optional<Diagnosis> checkpointReuse(Evidence &evidence, const Symptom &symp
     diagnosis.notes.push_back({first, "another checkpoint uses them here", Pointer::Pick::user});
   if (symptom.is(Failure::Kind::silent_divergence))
     diagnosis.notes.push_back(
-        {kNone, "the reduction ends inside one of them, so the other's gradient stays local"});
+        statement("the reduction ends inside one of them, so the other's gradient stays local"));
   return diagnosis;
 }
 

@@ -56,7 +56,8 @@ std::optional<Diagnosis> conditionalParameter(Evidence &evidence, const Symptom 
         {derivative->stack, "the derivative taken here does not depend on them"});
   diagnosis.notes.push_back({use, "used here"});
   if (within_step || condition.branch == kNone)
-    diagnosis.notes.push_back({evidence.backwardStack(symptom), "this backward lacks them"});
+    diagnosis.notes.push_back(
+        statement("this backward lacks them", evidence.backwardStack(symptom)));
   return diagnosis;
 }
 

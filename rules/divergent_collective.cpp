@@ -6,39 +6,62 @@
 namespace ddplint {
 namespace {
 
-std::string describeWait(const std::optional<Exchange> &waiting) {
+using Purpose = Collective::Purpose;
+
+std::string describeWait(const Graph &graph, const std::optional<Exchange> &waiting) {
   if (!waiting)
     return "has moved on";
-  const std::string payload = waiting->payload.empty() ? "" : " of " + waiting->payload;
-  switch (waiting->kind) {
-  case Exchange::Kind::gradients:
-    return "waits for the gradients' all-reduce";
-  case Exchange::Kind::buffers:
+  const Collective &call = waiting->call;
+  const std::string payload = call.payload.empty() ? "" : " of " + call.payload;
+  if (waiting->isForBuffers())
     return "waits for the buffer broadcast" + payload;
-  case Exchange::Kind::buckets:
+  if (waiting->kind == Exchange::Kind::gradients)
+    return "waits for the gradients' all-reduce" + payload;
+  if (waiting->kind == Exchange::Kind::buckets)
     return "waits for DDP's broadcast of its bucket order";
-  case Exchange::Kind::join_begins:
-  case Exchange::Kind::join_ends:
+  if (waiting->kind != Exchange::Kind::recorded || call.purpose == Purpose::join)
     return "waits at a Join";
-  case Exchange::Kind::job:
-    break;
-  }
-  return "waits in " + waiting->operation + payload;
+  if (call.purpose == Purpose::constructor)
+    return "waits in DDP's constructor" + (payload.empty() ? "" : ", for a broadcast" + payload);
+  if (call.purpose == Purpose::batch_norm)
+    return "waits in " + call.operation + payload + ", for SyncBatchNorm";
+  if (waiting->isMessage() && call.peer != kNone)
+    return "waits in " + call.operation + payload + ", for rank " +
+           std::to_string(graph.world.ranks[call.peer]);
+  return "waits in " + call.operation + payload;
 }
 
 std::string advise(const Failure &failure, bool sizes_differ) {
-  const auto any = [&](Exchange::Kind kind) {
-    return std::ranges::any_of(failure.waiting,
-                               [&](const auto &x) { return x && x->kind == kind; });
+  const auto any = [&](auto holds) {
+    return std::ranges::any_of(failure.waiting, [&](const auto &x) { return x && holds(*x); });
   };
+  const auto is = [&](Exchange::Kind kind) {
+    return any([&](const Exchange &x) { return x.kind == kind; });
+  };
+  const auto is_for = [&](Purpose purpose) {
+    return any([&](const Exchange &x) { return x.call.purpose == purpose; });
+  };
+  const bool has_buffers = any(std::mem_fn(&Exchange::isForBuffers));
+  if (is_for(Purpose::new_group))
+    return "call new_group on every rank, for every group, in one order";
+  if (sizes_differ && is_for(Purpose::constructor))
+    return "give frozen parameters and buffers one size on every rank, since DDP broadcasts them "
+           "too";
   if (sizes_differ)
-    return any(Exchange::Kind::buffers)
+    return has_buffers
                ? "keep a tensor whose size varies in a plain attribute, which DDP does not "
                  "broadcast"
                : "pad the tensors to a size that the ranks agree on, or use all_gather_object";
-  if (any(Exchange::Kind::buffers) || any(Exchange::Kind::buckets))
+  if (any(std::mem_fn(&Exchange::isMessage)))
+    return "give each send a receive that the other rank reaches, such as with batch_isend_irecv";
+  if (is(Exchange::Kind::gradients) && any([](const Exchange &x) { return x.call.node != kNone; }))
+    return "give the collectives that run inside backward a process group of their own, and issue "
+           "them on every rank; DDP's buckets come between them as each is ready";
+  if (has_buffers || is(Exchange::Kind::buckets))
     return "run a forward that only some ranks make on ddp.module, not on the wrapper";
-  if (any(Exchange::Kind::job))
+  if (any([](const Exchange &x) {
+        return x.kind == Exchange::Kind::recorded && x.call.purpose != Purpose::join;
+      }))
     return "move the collective out of the branch, or all-reduce the condition first";
   return "all-reduce the condition so that the ranks skip together, or run backward on a loss "
          "multiplied by 0; for inputs of uneven length use Join";
@@ -49,37 +72,53 @@ std::string advise(const Failure &failure, bool sizes_differ) {
 std::optional<Diagnosis> divergentCollective(Evidence &evidence, const Symptom &symptom) {
   if (!symptom.is(Failure::Kind::hang) && !symptom.is(Failure::Kind::collective_mismatch))
     return std::nullopt;
+  const Graph &graph = evidence.graph;
   const Failure &failure = *symptom.failure;
-  const auto &mine = failure.waiting[failure.rank];
-  const auto &theirs = failure.waiting[1 - failure.rank];
+  const auto &[mine, theirs] = failure.waiting;
   if (!mine)
     return std::nullopt;
-  const bool sizes_differ = theirs && theirs->kind == mine->kind &&
-                            theirs->operation == mine->operation && theirs->stack == mine->stack;
+  const Collective &call = mine->call;
+  const bool is_one_call = theirs && theirs->kind == mine->kind &&
+                           theirs->call.operation == call.operation &&
+                           theirs->call.stack == call.stack;
+  const bool sizes_differ =
+      is_one_call && !mine->isMessage() && mine->kind != Exchange::Kind::gradients &&
+      call.purpose != Purpose::new_group && theirs->call.group == call.group && call.node == kNone;
 
   Diagnosis diagnosis{.message = sizes_differ ? "the ranks pass different sizes to one collective"
                                               : "the ranks do not issue the same collectives",
                       .help = advise(failure, sizes_differ)};
-  for (int rank = 0; rank < kRanks; ++rank) {
-    const auto &waiting = failure.waiting[rank];
-    diagnosis.notes.push_back({waiting ? waiting->stack : kNone,
-                               "rank " + std::to_string(rank) + " " + describeWait(waiting)});
+  for (const int side : failure.rank < failure.other ? std::array{0, 1} : std::array{1, 0}) {
+    const auto &waiting = failure.waiting[side];
+    const int rank = graph.world.ranks[side == 0 ? failure.rank : failure.other];
+    diagnosis.notes.push_back(
+        statement("rank " + std::to_string(rank) + " " + describeWait(graph, waiting),
+                  waiting ? waiting->call.stack : kNone));
   }
   if (sizes_differ) {
     const auto *forward = evidence.event<Forward>(symptom, mine->event);
-    diagnosis.place = forward != nullptr && forward->buffer_set_at != kNone
-                          ? Pointer{forward->buffer_set_at, "this buffer's size differs by rank"}
-                          : Pointer{mine->stack, "the size differs by rank"};
+    const Id set_at = forward != nullptr ? forward->buffer_set_at : call.origin;
+    diagnosis.place = set_at != kNone ? Pointer{set_at, "this buffer's size differs by rank"}
+                                      : Pointer{call.stack, "the size differs by rank"};
     return diagnosis;
   }
 
   const auto &steps = failure.witness.back();
   const Condition condition =
-      evidence.conditions.find({steps[failure.rank]}, {steps[1 - failure.rank]}, mine->stack);
-  diagnosis.place = {mine->stack, "only some ranks get here"};
-  if (condition.branch != kNone)
+      evidence.conditions.find({steps[failure.rank]}, {steps[failure.other]}, call.stack);
+  diagnosis.place = {call.stack,
+                     is_one_call ? "each rank waits here for another" : "only some ranks get here"};
+  if (condition.branch != kNone && !(is_one_call && call.node == kNone))
     diagnosis.place = {condition.branch, describe(condition)};
-  for (const Pointer &note : sourceNotes(evidence.graph, condition))
+  for (const Wrapper &wrapper : graph.wrappers)
+    if (wrapper.python_reducer) {
+      diagnosis.notes.push_back(
+          {wrapper.stack,
+           "Dynamo's Python reducer all-reduces each gradient that comes, whatever the flags"});
+      diagnosis.help =
+          "give the same parameters a gradient on every rank, or leave optimize_ddp at its default";
+    }
+  for (const Pointer &note : sourceNotes(graph, condition))
     diagnosis.notes.push_back(note);
   return diagnosis;
 }

@@ -171,10 +171,21 @@ const ParameterChange *Evidence::change(Id parameter, std::initializer_list<Chan
   return nullptr;
 }
 
+std::vector<Id> Evidence::untrained(Setting setting) const {
+  std::vector<Id> found;
+  if (analysis.verdict(setting).result == Result::ok)
+    for (const Id parameter : graph.wrappers.front().parameters)
+      // Whoever froze it did not want it to train.
+      if (analysis.usage.gradient[parameter] == Gradient::never &&
+          change(parameter, {Change::freeze}) == nullptr)
+        found.push_back(parameter);
+  return found;
+}
+
 const Absence &Evidence::absence(const Symptom &symptom) {
   static const Absence none;
-  const bool about_presence = symptom.kind == Symptom::Kind::untrained || symptom.is(Why::absent) ||
-                              symptom.is(Why::surplus);
+  const bool about_presence =
+      symptom.failure == nullptr || symptom.is(Why::absent) || symptom.is(Why::surplus);
   if (!about_presence)
     return none;
   const Execution &where = execution(symptom);

@@ -47,6 +47,8 @@ public:
   ConditionFinder conditions;
 
   const Absence &absence(const Symptom &symptom);
+  /// The parameters that never train under `setting`, although the job runs.
+  std::vector<Id> untrained(Setting setting) const;
 
   /// The execution in which the symptom shows.
   const Execution &execution(const Symptom &symptom) const;

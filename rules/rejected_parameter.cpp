@@ -11,7 +11,7 @@ std::optional<Diagnosis> rejectedParameter(Evidence &evidence, const Symptom &sy
                                "a lazy module gets its shape from its first batch"},
                      .help = "run one forward on the model before wrapping it"};
   }
-  if (symptom.is(Culprit::Why::wrong_layout)) {
+  if (symptom.is(Failure::Kind::gradient_layout)) {
     const Read *read = evidence.read(evidence.execution(symptom), symptom.parameter());
     const bool sparse = evidence.graph.parameters[symptom.parameter()].sparse;
     return Diagnosis{

@@ -1,30 +1,27 @@
-// A rule recognises one cause. It is shown each symptom, and answers for those of its cause.
+// A rule recognises one cause. Most are shown each symptom of a failure, and answer for those of
+// their cause. An inspection looks through the graph by itself, for what makes no job fail.
 #pragma once
 
 #include "reducer/analysis.h"
 
 #include <llvm/ADT/ArrayRef.h>
 
+#include <functional>
 #include <optional>
 
 namespace ddplint {
 
 class Evidence;
 
-/// One parameter's part in a failure, a failure without parameters, or something to warn about.
+/// One parameter's part in a failure, or a failure without parameters.
+/// To ask the evidence about a parameter, an inspection leaves `failure` null.
 struct Symptom {
-  enum class Kind : std::uint8_t {
-    failure,
-    untrained,     ///< The setting runs, but this parameter never gets a gradient.
-    unwrapped,     ///< A parameter outside the model gets a gradient.
-    needless_flag, ///< find_unused_parameters runs, and so does the default.
-  };
-  Kind kind = Kind::failure;
   Setting setting = Setting::plain;
   const Failure *failure = nullptr;
   std::optional<Culprit> culprit;
 
   bool is(Failure::Kind wanted) const { return failure != nullptr && failure->kind == wanted; }
+  bool is(Rejection wanted) const { return failure != nullptr && failure->rejection == wanted; }
   bool is(Culprit::Why wanted) const {
     return failure != nullptr && culprit && culprit->why == wanted;
   }
@@ -38,10 +35,15 @@ struct Pointer {
   Id stack = kNone;
   std::string text;
   Pick pick = Pick::innermost;
+  bool stands_alone = false; ///< Its text says something even without a line.
 };
 
 /// A cause that has a fix of its own, whichever rule reports it.
 enum class Cause : std::uint8_t { other, reentrant_checkpoint, bypassed_wrapper };
+/// A note that is shown whether or not its line is known.
+inline Pointer statement(std::string text, Id stack = kNone) {
+  return {stack, std::move(text), Pointer::Pick::innermost, true};
+}
 
 /// Diagnoses of one rule that have the same place become one finding.
 struct Diagnosis {
@@ -78,9 +80,14 @@ enum class Remedy : std::uint8_t {
   call_wrapper,
 };
 
+/// Takes an inspection's warning, with the parameter that it is about or kNone.
+using Warn = std::function<void(const Diagnosis &diagnosis, Id parameter)>;
+
 struct Rule {
   const char *name;
+  /// Either may be null.
   std::optional<Diagnosis> (*diagnose)(Evidence &evidence, const Symptom &symptom);
+  void (*inspect)(Evidence &evidence, Setting setting, const Warn &warn);
   Harm harm;
   Remedy remedy;
 };

@@ -51,6 +51,9 @@ std::optional<Diagnosis> unreducedGradient(Evidence &evidence, const Symptom &sy
                  .help = "add the losses and run one backward"};
     if (const Read *read = evidence.read(evidence.execution(symptom), culprit.parameter))
       diagnosis.notes = {{read->stack, "first used here", Pointer::Pick::outermost}};
+    if (forward != nullptr)
+      diagnosis.notes.push_back(
+          {forward->compiled_at, "compiled here, so the first backward reaches every parameter"});
   } else if (culprit.why == Why::cleared) {
     return Diagnosis{.message = "the gradient of {} is cleared before DDP has averaged it",
                      .place = {evidence.backwardStack(symptom), "DDP expects it in this backward"},

@@ -31,7 +31,7 @@ std::optional<Diagnosis> unsyncedParameter(Evidence &evidence, const Symptom &sy
   if (const Absence &absence = evidence.absence(symptom);
       symptom.failure != nullptr && absence.kind == Absence::Kind::replaced)
     return changed(graph, *absence.change, id);
-  if (symptom.kind != Symptom::Kind::unwrapped && !symptom.is(Culprit::Why::unregistered))
+  if (symptom.failure != nullptr && !symptom.is(Culprit::Why::unregistered))
     return std::nullopt;
 
   const Parameter &parameter = graph.parameters[id];
@@ -61,6 +61,19 @@ std::optional<Diagnosis> unsyncedParameter(Evidence &evidence, const Symptom &sy
     diagnosis.help = "take them off _ddp_params_and_buffers_to_ignore, or freeze them";
   }
   return diagnosis;
+}
+
+/// Nothing says that a parameter outside the model trains, so that is only a warning.
+void unwrappedParameter(Evidence &evidence, Setting setting, const Warn &warn) {
+  const Graph &graph = evidence.graph;
+  if (evidence.analysis.verdict(setting).result != Result::ok)
+    return;
+  for (Id id = 0; id < std::ssize(graph.parameters); ++id)
+    if (graph.parameters[id].owner == Parameter::Owner::outside &&
+        evidence.analysis.usage.gradient[id] != Gradient::never)
+      if (const auto diagnosis =
+              unsyncedParameter(evidence, {.setting = setting, .culprit = Culprit{id}}))
+        warn(*diagnosis, id);
 }
 
 } // namespace ddplint

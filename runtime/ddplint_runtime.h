@@ -37,11 +37,14 @@ DDPLINT_API int ddplint_nccl_unique_id(char *id);
 DDPLINT_API ddplint_audit *ddplint_audit_open_nccl(int device, int rank, int ranks, const char *id,
                                                    double deadline_seconds);
 
-// ledger.h describes these.
+// ledger.h describes these. `matched` has a place for each rank, and gets the ids that have met.
 DDPLINT_API ddplint_ledger *ddplint_ledger_open(int ranks);
 DDPLINT_API int ddplint_ledger_issue(ddplint_ledger *ledger, int rank, const char *group,
                                      const int *members, std::size_t member_count,
-                                     const char *signature, std::int64_t id);
+                                     const char *signature, std::int64_t id, std::int64_t *matched);
+DDPLINT_API int ddplint_ledger_message(ddplint_ledger *ledger, int rank, const char *group,
+                                       bool sends, int peer, const char *signature, std::int64_t id,
+                                       std::int64_t *matched);
 DDPLINT_API int ddplint_ledger_finish(ddplint_ledger *ledger, int rank);
 DDPLINT_API int ddplint_ledger_state(const ddplint_ledger *ledger);
 DDPLINT_API std::int64_t ddplint_ledger_pending(const ddplint_ledger *ledger, int rank);

@@ -35,8 +35,20 @@ Ledger *ddplint_ledger_open(int ranks) {
 }
 
 int ddplint_ledger_issue(Ledger *ledger, int rank, const char *group, const int *members,
-                         std::size_t member_count, const char *signature, std::int64_t id) {
-  return guarded([&] { ledger->issue(rank, group, {members, member_count}, signature, id); });
+                         std::size_t member_count, const char *signature, std::int64_t id,
+                         std::int64_t *matched) {
+  return guarded([&] {
+    std::ranges::copy(ledger->issue(rank, group, {members, member_count}, signature, id), matched);
+  });
+}
+
+int ddplint_ledger_message(Ledger *ledger, int rank, const char *group, bool sends, int peer,
+                           const char *signature, std::int64_t id, std::int64_t *matched) {
+  return guarded([&] {
+    std::ranges::copy(sends ? ledger->send(rank, group, peer, signature, id)
+                            : ledger->receive(rank, group, peer, signature, id),
+                      matched);
+  });
 }
 
 int ddplint_ledger_finish(Ledger *ledger, int rank) {

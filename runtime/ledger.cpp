@@ -1,25 +1,42 @@
 #include "ledger.h"
 
 #include <algorithm>
+#include <array>
 #include <stdexcept>
+#include <utility>
 
 namespace ddplint::runtime {
+namespace {
+
+std::string channelOf(const std::string &group, int from, int to) {
+  return group + " from " + std::to_string(from) + " to " + std::to_string(to);
+}
+
+} // namespace
 
 void Ledger::checkRank(int rank) const {
   if (rank < 0 || static_cast<std::size_t>(rank) >= finished_.size())
     throw std::runtime_error("there is no rank " + std::to_string(rank));
 }
 
-bool Ledger::isMismatched(const Group &group) {
-  const std::string *first = nullptr;
+Ledger::Matched Ledger::mismatchIn(const Group &group) {
+  const Entry *first = nullptr;
   for (const auto &[rank, entries] : group) {
     if (entries.empty())
       continue;
-    if (first != nullptr && *first != entries.front().signature)
-      return true;
-    first = &entries.front().signature;
+    if (first == nullptr)
+      first = &entries.front();
+    if (first->signature != entries.front().signature)
+      return {first->id, entries.front().id};
   }
-  return false;
+  return {};
+}
+
+Ledger::Matched Ledger::mismatch() const {
+  for (const auto &[name, group] : groups_)
+    if (Matched ids = mismatchIn(group); !ids.empty())
+      return ids;
+  return {};
 }
 
 bool Ledger::isOpen(const Group &group) {
@@ -27,8 +44,8 @@ bool Ledger::isOpen(const Group &group) {
                      [](const auto &member) { return !member.second.empty(); });
 }
 
-void Ledger::issue(int rank, const std::string &group, std::span<const int> members,
-                   std::string signature, std::int64_t id) {
+Ledger::Matched Ledger::issue(int rank, const std::string &group, std::span<const int> members,
+                              std::string signature, std::int64_t id) {
   checkRank(rank);
   for (const int member : members)
     checkRank(member);
@@ -38,9 +55,42 @@ void Ledger::issue(int rank, const std::string &group, std::span<const int> memb
   queues[rank].push_back({std::move(signature), id});
 
   const auto is_behind = [](const auto &member) { return member.second.empty(); };
-  if (std::none_of(queues.begin(), queues.end(), is_behind) && !isMismatched(queues))
-    for (auto &[member, entries] : queues)
+  Matched matched;
+  if (std::none_of(queues.begin(), queues.end(), is_behind) && mismatchIn(queues).empty())
+    for (auto &[member, entries] : queues) {
+      matched.push_back(entries.front().id);
       entries.pop_front();
+    }
+  return matched;
+}
+
+Ledger::Matched Ledger::post(int rank, const std::string &group, int from, int to, Entry entry) {
+  return issue(rank, channelOf(group, from, to), std::array{from, to}, std::move(entry.signature),
+               entry.id);
+}
+
+Ledger::Matched Ledger::send(int rank, const std::string &group, int to, std::string signature,
+                             std::int64_t id) {
+  Matched matched = post(rank, group, rank, to, {std::move(signature), id});
+  std::deque<Entry> &open = open_receives_[{to, group}];
+  if (matched.empty() && !open.empty()) {
+    matched = post(to, group, rank, to, std::move(open.front()));
+    open.pop_front();
+  }
+  return matched;
+}
+
+Ledger::Matched Ledger::receive(int rank, const std::string &group, int from, std::string signature,
+                                std::int64_t id) {
+  checkRank(rank);
+  for (int sender = 0; from == kAnyRank && std::cmp_less(sender, finished_.size()); ++sender)
+    if (const auto channel = groups_.find(channelOf(group, sender, rank));
+        channel != groups_.end() && !channel->second.at(sender).empty())
+      from = sender;
+  if (from != kAnyRank)
+    return post(rank, group, from, rank, {std::move(signature), id});
+  open_receives_[{rank, group}].push_back({std::move(signature), id});
+  return {};
 }
 
 void Ledger::finish(int rank) {
@@ -49,12 +99,11 @@ void Ledger::finish(int rank) {
 }
 
 Ledger::State Ledger::state() const {
-  bool open = false;
-  for (const auto &[name, group] : groups_) {
-    if (isMismatched(group))
-      return State::mismatch;
-    open |= isOpen(group);
-  }
+  if (!mismatch().empty())
+    return State::mismatch;
+  const bool open =
+      std::ranges::any_of(groups_, [](const auto &named) { return isOpen(named.second); }) ||
+      std::ranges::any_of(open_receives_, [](const auto &each) { return !each.second.empty(); });
   if (!open)
     return State::level;
   bool any_free = false;
@@ -73,10 +122,13 @@ std::int64_t Ledger::pending(int rank) const {
     if (member == group.end() || member->second.empty())
       continue;
     const std::int64_t id = member->second.front().id;
-    if (isMismatched(group))
+    if (!mismatchIn(group).empty())
       return id;
     earliest = earliest == kNothing ? id : std::min(earliest, id);
   }
+  for (const auto &[receiver, entries] : open_receives_)
+    if (earliest == kNothing && receiver.first == rank && !entries.empty())
+      earliest = entries.front().id;
   return earliest;
 }
 

@@ -1,5 +1,6 @@
-// Pairs up the collectives that the ranks announce, as their process groups will: by position.
-// So a mismatch or a hang is known when it begins, and not when a timeout ends it.
+// Pairs up the ranks' collectives and messages, as their process groups will: by position.
+// It is the one matcher: capture routes values with it, the engine predicts with it, and `verify`
+// learns from it of a mismatch or a hang when that begins, and not when a timeout ends it.
 #pragma once
 
 #include <cstdint>
@@ -21,12 +22,19 @@ public:
     mismatch,  ///< Two ranks are in different collectives at the same position.
   };
   static constexpr std::int64_t kNothing = -1;
+  static constexpr int kAnyRank = -1;
+  /// The ids of the calls that have now met, by rank; empty while one is still missing.
+  using Matched = std::vector<std::int64_t>;
 
   explicit Ledger(int ranks) : finished_(static_cast<std::size_t>(ranks)) {}
 
   /// The members have to agree on `signature`. `id` is the caller's, and grows with time.
-  void issue(int rank, const std::string &group, std::span<const int> members,
-             std::string signature, std::int64_t id);
+  Matched issue(int rank, const std::string &group, std::span<const int> members,
+                std::string signature, std::int64_t id);
+  /// Messages pair up in order for each group, which includes their tag, and each direction.
+  Matched send(int rank, const std::string &group, int to, std::string signature, std::int64_t id);
+  Matched receive(int rank, const std::string &group, int from, std::string signature,
+                  std::int64_t id);
   void finish(int rank);
 
   State state() const;
@@ -34,6 +42,8 @@ public:
   std::int64_t pending(int rank) const;
   /// Whether another rank is in a collective that this one has not joined.
   bool isAwaited(int rank) const;
+  /// The ids of two calls that are at one position and disagree; empty if there are none.
+  Matched mismatch() const;
 
 private:
   struct Entry {
@@ -43,11 +53,14 @@ private:
   /// Each member's collectives that are not yet paired up.
   using Group = std::map<int, std::deque<Entry>>;
 
-  static bool isMismatched(const Group &group);
+  static Matched mismatchIn(const Group &group);
   static bool isOpen(const Group &group);
   void checkRank(int rank) const;
+  Matched post(int rank, const std::string &group, int from, int to, Entry entry);
 
   std::map<std::string, Group> groups_;
+  /// Receives from any rank for which no message has come, by rank and group.
+  std::map<std::pair<int, std::string>, std::deque<Entry>> open_receives_;
   std::vector<bool> finished_;
 };
 

@@ -4,7 +4,7 @@
 #include "cli/rule_command.h"
 #include "cli/silencing.h"
 #include "graph/graph_file.h"
-#include "report/build.h"
+#include "judge/judge.h"
 #include "report/formats.h"
 #include "report/text.h"
 #include "support/environment.h"

@@ -3,7 +3,7 @@
 #include "cli/check_command.h"
 #include "explain/read_log.h"
 #include "explain/write_explanation.h"
-#include "report/build.h"
+#include "judge/judge.h"
 #include "support/error.h"
 
 #include <iostream>

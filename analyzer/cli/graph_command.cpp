@@ -1,8 +1,8 @@
 #include "cli/graph_command.h"
 
 #include "cli/targets.h"
+#include "judge/judge.h"
 #include "picture/picture.h"
-#include "report/build.h"
 #include "support/error.h"
 #include "support/files.h"
 

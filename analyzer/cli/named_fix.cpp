@@ -4,7 +4,7 @@
 #include "fix/compare.h"
 #include "fix/offer.h"
 #include "fix/proposal.h"
-#include "report/build.h"
+#include "judge/judge.h"
 
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringExtras.h>

@@ -4,6 +4,7 @@
 #include "cli/progress.h"
 #include "cli/python_command.h"
 #include "cli/script_target.h"
+#include "graph/gaps.h"
 #include "graph/graph_file.h"
 #include "support/error.h"
 #include "support/files.h"
@@ -92,7 +93,8 @@ void captureJobs(std::vector<LoadedTarget *> &jobs, const TargetOptions &options
     attempt(*jobs[index], [&] {
       const std::string answer = sandbox.answer(index);
       // A capture that gave up may have run out of time or memory, and deserves another try.
-      if (jobs[index]->graph.emplace(parseGraph(answer)).limits.empty() && isCacheable(jobs[index]))
+      if (limitsOf(jobs[index]->graph.emplace(parseGraph(answer))).empty() &&
+          isCacheable(jobs[index]))
         cache.store(jobs[index]->target, answer, sandbox.stem(index) + ".reads");
     });
 }

@@ -4,7 +4,7 @@
 #include "cli/named_fix.h"
 #include "cli/progress.h"
 #include "cli/python_command.h"
-#include "report/build.h"
+#include "judge/judge.h"
 #include "support/environment.h"
 #include "support/error.h"
 #include "verify/write.h"
@@ -96,9 +96,9 @@ private:
            .error = loaded.graph ? "a saved graph cannot be run; name its job" : loaded.error});
       return;
     }
-    reports_.push_back(buildReport(loaded.target, *loaded.graph, settings_[target]));
-    verifications_[target].fix = options_.fix;
     const Analysis analysis = analyse(*loaded.graph);
+    reports_.push_back(buildReport(loaded.target, analysis, settings_[target]));
+    verifications_[target].fix = options_.fix;
     for (const Setting setting : kSettings)
       if (options_.all_settings || setting == reports_.back().setting ||
           (options_.measure_find_unused && setting != Setting::static_graph)) {

@@ -1,5 +1,6 @@
 // Freezing before the wrap, so that DDP does not wait for a parameter.
 #include "fix/proposal.h"
+#include "graph/gaps.h"
 
 #include "fix/safe_freeze.h"
 
@@ -58,9 +59,9 @@ bool neverTrain(const Subject &subject, const Names &names) {
 /// Makes the edit that `find` returns the proposal's first way, or else records why there is none.
 void addSafeWay(Proposal &proposal, const Subject &subject, const Names &names,
                 SafeEdit (*find)(const Subject &, const Names &)) {
-  const bool saw_all =
-      subject.report.ownVerdict().limits.empty() &&
-      llvm::none_of(subject.graph.caveats, [](const Remark &each) { return each.hides_branches; });
+  const bool saw_all = subject.report.ownVerdict().limits.empty() &&
+                       llvm::none_of(caveatsOf(subject.graph),
+                                     [](const Remark &each) { return each.hides_branches; });
   SafeEdit edit = find(subject, names);
   if (!edit.splices.empty() && !saw_all)
     edit = {.doubt = "training may take branches that were not analysed"};

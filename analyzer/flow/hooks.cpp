@@ -38,8 +38,9 @@ std::vector<Id> sunkNodes(const Forward &forward) {
 
 class Tracer {
 public:
-  Tracer(const Execution &execution, llvm::ArrayRef<const Forward *> sinks)
-      : execution_(execution), sinks_(sinks) {}
+  Tracer(const Execution &execution, llvm::ArrayRef<const Forward *> sinks,
+         llvm::ArrayRef<Id> watched)
+      : execution_(execution), sinks_(sinks), watched_(watched) {}
 
   void trace(const Run &run, bool from_zeros = false) {
     NodeSet defined(execution_.nodes.size());
@@ -61,6 +62,7 @@ private:
     Id accumulator = kNone;
     const Run *inner = nullptr;
     bool is_observed = true;
+    Id watched = kNone;
   };
 
   /// A segment that never ran is made up anew in each run that reaches it, its own included.
@@ -123,6 +125,9 @@ private:
   void fire(const Run &run, const NodeSet &reached, NodeSet defined, const NodeSet &zeroed) {
     const std::vector<Run> unobserved = unobservedRuns(reached, defined);
     std::vector<Action> actions;
+    for (const Id node : watched_)
+      if (reached[node] && execution_.nodes[node].parameter == kNone)
+        actions.push_back({.at = node, .watched = node});
     for (const auto *runs : {&run.inner, &unobserved})
       for (const Run &inner : *runs)
         actions.push_back(
@@ -150,12 +155,18 @@ private:
 
     const llvm::DenseSet<Id> undefined(run.undefined.begin(), run.undefined.end());
     for (const Action &action : actions) {
+      if (action.watched != kNone) {
+        signals.push_back({.kind = Signal::Kind::node, .node = action.watched});
+        continue;
+      }
       if (action.inner != nullptr) {
         const bool from_zeros = action.at != kNone && zeroed[action.at];
         action.is_observed ? trace(*action.inner, from_zeros) : traceUnobserved(*action.inner);
         continue;
       }
       const Id parameter = execution_.nodes[action.accumulator].parameter;
+      if (llvm::is_contained(watched_, action.accumulator))
+        signals.push_back({.kind = Signal::Kind::node, .node = action.accumulator});
       signals.push_back({.parameter = parameter,
                          .defined = defined[action.accumulator] && !undefined.contains(parameter),
                          .sparse = llvm::is_contained(run.sparse, parameter),
@@ -166,14 +177,15 @@ private:
 
   const Execution &execution_;
   llvm::ArrayRef<const Forward *> sinks_;
+  llvm::ArrayRef<Id> watched_;
   std::vector<Id> open_segments_;
 };
 
 } // namespace
 
 std::vector<Signal> traceRun(const Execution &execution, const Run &run,
-                             llvm::ArrayRef<const Forward *> sinks) {
-  Tracer tracer(execution, sinks);
+                             llvm::ArrayRef<const Forward *> sinks, llvm::ArrayRef<Id> watched) {
+  Tracer tracer(execution, sinks, watched);
   tracer.trace(run);
   return std::move(tracer.signals);
 }

@@ -14,7 +14,7 @@ namespace ddplint {
 
 /// One thing that the reducer notices during a run.
 struct Signal {
-  enum class Kind : std::uint8_t { hook, run_begins, run_ends, sink };
+  enum class Kind : std::uint8_t { hook, run_begins, run_ends, sink, node };
   Kind kind = Kind::hook;
   Id parameter = kNone;
   bool defined = true;
@@ -22,11 +22,13 @@ struct Signal {
   bool zero = false;  ///< Every path to the hook multiplies by 0, on whatever data.
   Id segment = kNone; ///< For a hook, the node whose inner run fired it.
   Id wrapper = kNone; ///< For a sink.
+  Id node = kNone;    ///< For one of the watched nodes, which autograd now runs.
 };
 
 /// The signals of `run`, where `sinks` are the forwards whose outputs went through a sink.
 std::vector<Signal> traceRun(const Execution &execution, const Run &run,
-                             llvm::ArrayRef<const Forward *> sinks);
+                             llvm::ArrayRef<const Forward *> sinks,
+                             llvm::ArrayRef<Id> watched = {});
 
 /// The parameters that `roots` reach in the outer graph; the result has `parameters` bits.
 llvm::BitVector reachableParameters(const Execution &execution, llvm::ArrayRef<Id> roots,

@@ -9,7 +9,17 @@
 namespace ddplint {
 
 /// The table that an Id field points into.
-enum class Table : std::uint8_t { none, file, frame, stack, parameter, wrapper, execution, node };
+enum class Table : std::uint8_t {
+  none,
+  file,
+  frame,
+  stack,
+  parameter,
+  wrapper,
+  execution,
+  node,
+  rank
+};
 
 struct Field {
   const char *name = "";
@@ -30,17 +40,25 @@ void fields(Is<Frame> auto &x, auto &&f) {
 }
 void fields(Is<Parameter> auto &x, auto &&f) {
   f({"name"}, x.name); f({"owner"}, x.owner); f({"sparse"}, x.sparse); f({"lazy"}, x.lazy);
-  f(stackField("frozen_at"), x.frozen_at);
+  f(stackField("frozen_at"), x.frozen_at); f({"bytes"}, x.bytes); f({"dtype"}, x.dtype);
 }
 void fields(Is<Attribute> auto &x, auto &&f) {
   f({"name"}, x.name); f(stackField("defined_at"), x.defined_at);
   f(stackField("guard"), x.guard); f(stackField("mention"), x.mention);
 }
+void fields(Is<World> auto &x, auto &&f) {
+  f({"size"}, x.size); f({"ranks_per_node"}, x.ranks_per_node); f({"ranks"}, x.ranks);
+}
+void fields(Is<Group> auto &x, auto &&f) {
+  f({"id"}, x.id); f({"name"}, x.name); f({"members", Table::rank}, x.members);
+  f({"backend"}, x.backend);
+}
 void fields(Is<Wrapper> auto &x, auto &&f) {
   f({"parameters", Table::parameter}, x.parameters); f({"ignored", Table::parameter}, x.ignored);
   f({"follows_setting"}, x.follows_setting); f({"setting"}, x.setting);
   f({"broadcast_buffers"}, x.broadcast_buffers); f({"differs_by_rank"}, x.differs_by_rank);
-  f(stackField("stack"), x.stack); f({"built_by"}, x.built_by);
+  f(stackField("stack"), x.stack); f({"built_by"}, x.built_by); f({"group"}, x.group);
+  f({"bucket_limits"}, x.bucket_limits); f({"python_reducer"}, x.python_reducer);
 }
 void fields(Is<Node> auto &x, auto &&f) {
   f({"next", Table::node}, x.next); f({"parameter", Table::parameter, true}, x.parameter);
@@ -54,6 +72,7 @@ void fields(Is<Forward> auto &x, auto &&f) {
   f({"sync"}, x.sync); f({"buffers"}, x.buffers); f({"outputs"}, x.outputs);
   f(stackField("stack"), x.stack); f(stackField("returned_at"), x.returned_at);
   f(stackField("unsynced_at"), x.unsynced_at); f(stackField("buffer_set_at"), x.buffer_set_at);
+  f(stackField("compiled_at"), x.compiled_at);
 }
 void fields(Is<Run> auto &x, auto &&f) {
   f({"kind"}, x.kind); f({"roots", Table::node}, x.roots); f({"restricted"}, x.restricted);
@@ -63,7 +82,20 @@ void fields(Is<Run> auto &x, auto &&f) {
 }
 void fields(Is<Collective> auto &x, auto &&f) {
   f({"operation"}, x.operation); f({"group"}, x.group); f({"payload"}, x.payload);
-  f(stackField("stack"), x.stack);
+  f(stackField("stack"), x.stack); f({"purpose"}, x.purpose); f({"is_async"}, x.is_async);
+  f({"node", Table::node, true}, x.node); f({"peer", Table::rank, true}, x.peer); f({"tag"}, x.tag);
+  f({"sends"}, x.sends); f({"receives"}, x.receives); f({"dtype"}, x.dtype);
+  f({"reduction"}, x.reduction); f({"sparse"}, x.sparse); f({"gpu"}, x.gpu);
+  f(stackField("origin"), x.origin);
+}
+void fields(Is<Wait> auto &x, auto &&f) { f({"since"}, x.since); f({"node", Table::node, true}, x.node); }
+void fields(Is<GpuUse> auto &x, auto &&f) {
+  f({"role"}, x.role); f({"gpu"}, x.gpu); f({"visible"}, x.visible); f({"model"}, x.model);
+  f({"is_rank"}, x.is_rank); f(stackField("stack"), x.stack);
+}
+void fields(Is<Raise> auto &x, auto &&f) {
+  f({"origin"}, x.origin); f({"message"}, x.message); f(stackField("stack"), x.stack);
+  f(stackField("cause"), x.cause);
 }
 void fields(Is<GradientWrite> auto &x, auto &&f) {
   f({"value"}, x.value); f({"parameters", Table::parameter}, x.parameters);
@@ -119,12 +151,16 @@ void fields(Is<ShortEpoch> auto &x, auto &&f) {
 void fields(Is<Remark> auto &x, auto &&f) {
   f({"message"}, x.message); f(stackField("stack"), x.stack); f({"hides_branches"}, x.hides_branches);
 }
+void fields(Is<Gap> auto &x, auto &&f) {
+  f({"kind"}, x.kind); f({"message"}, x.message); f(stackField("stack"), x.stack);
+}
 void fields(Is<Graph> auto &x, auto &&f) {
   f({"front_end"}, x.front_end); f({"torch_version"}, x.torch_version); f({"files"}, x.files);
   f({"frames"}, x.frames); f({"stacks", Table::frame}, x.stacks); f({"parameters"}, x.parameters);
   f({"attributes"}, x.attributes); f({"wrappers"}, x.wrappers); f({"executions"}, x.executions);
   f({"steps"}, x.steps); f({"starts"}, x.starts); f({"limits"}, x.limits); f({"caveats"}, x.caveats);
-  f({"short_epochs"}, x.short_epochs);
+  f({"short_epochs"}, x.short_epochs); f({"world"}, x.world); f({"groups"}, x.groups);
+  f({"gaps"}, x.gaps);
 }
 // clang-format on
 

@@ -1,5 +1,8 @@
 #include "graph/graph.h"
 
+#include <algorithm>
+#include <numeric>
+
 namespace ddplint {
 
 const char *name(Setting setting) {
@@ -15,6 +18,19 @@ const char *name(Choice::Source source) {
 const char *name(Choice::Evidence evidence) {
   static constexpr std::array kNames{"proven", "observed", "steered", "invented", "forced"};
   return kNames.at(static_cast<std::size_t>(evidence));
+}
+
+const Group *findGroup(const Graph &graph, const std::string &id) {
+  const auto found = std::ranges::find(graph.groups, id, &Group::id);
+  return found == graph.groups.end() ? nullptr : &*found;
+}
+
+std::vector<Id> membersOf(const Graph &graph, const std::string &group) {
+  if (const Group *found = findGroup(graph, group))
+    return found->members;
+  std::vector<Id> everyone(graph.world.ranks.size());
+  std::iota(everyone.begin(), everyone.end(), 0);
+  return everyone;
 }
 
 const Frame *siteOf(const Graph &graph, Id stack) {

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -13,7 +14,6 @@ namespace ddplint {
 /// A position in one of the graph's tables.
 using Id = std::int32_t;
 inline constexpr Id kNone = -1;
-inline constexpr int kRanks = 2;
 
 struct File {
   std::string path;
@@ -45,6 +45,8 @@ struct Parameter {
   bool sparse = false;  ///< DDP expects a sparse gradient.
   bool lazy = false;    ///< Not yet initialized at the wrap.
   Id frozen_at = kNone; ///< The stack that froze it before the wrap.
+  std::int64_t bytes = 0;
+  std::string dtype; ///< Each has buckets of its own.
 };
 
 /// A submodule or parameter as its owner names it, such as `encoder.head` or `encoder.token`.
@@ -59,6 +61,25 @@ enum class Setting : std::uint8_t { plain, find_unused_parameters, static_graph 
 inline constexpr std::array kSettings{Setting::plain, Setting::find_unused_parameters,
                                       Setting::static_graph};
 
+/// The world that the job was launched in.
+struct World {
+  int size = 2;
+  int ranks_per_node = 2;
+  /// Those that were run, in ascending order. Each of the others is taken to do as one of these.
+  /// Wherever the graph or the engine speaks of a rank, it means a position in this list.
+  std::vector<int> ranks{0, 1};
+};
+
+/// A process group. One that is not listed has every rank, and a backend that takes anything.
+struct Group {
+  enum class Backend : std::uint8_t { any, gloo, nccl };
+  std::string id;
+  /// torch's, from the order in which a rank makes its groups. Groups of one name share a store.
+  std::string name;
+  std::vector<Id> members;
+  Backend backend = Backend::any;
+};
+
 /// One DistributedDataParallel object.
 struct Wrapper {
   std::vector<Id> parameters;  ///< In DDP's order: the position is the index that its errors print.
@@ -69,6 +90,11 @@ struct Wrapper {
   bool differs_by_rank = false; ///< The ranks pass it parameters of different number or shape.
   Id stack = kNone;
   std::vector<std::string> built_by; ///< The packages that led to its constructor, innermost first.
+  std::string group;
+  /// The size of each bucket in bytes; the last one holds for all further buckets.
+  std::vector<std::int64_t> bucket_limits;
+  /// Dynamo's, which all-reduces each gradient from a hook. Those are recorded as collectives.
+  bool python_reducer = false;
 };
 
 /// An autograd node: either an operation or a parameter's accumulator.
@@ -94,17 +120,20 @@ struct Forward {
     rebuild_buckets,
     prepare_for_backward, ///< `outputs` are the tensors that it was given.
     delay_all_reduce,     ///< What the sink does in static_graph's first backward.
+    shadow_reduction,     ///< A rank at the end of a `Join` answers the others' reduction.
   };
   Part part = Part::whole;
   Id wrapper = 0;
   bool grad_enabled = true;
-  bool sync = true;    ///< False under `no_sync`.
-  std::string buffers; ///< The sizes by dtype that a broadcast would send; empty without buffers.
+  bool sync = true; ///< False under `no_sync`.
+  /// The sizes by dtype of the buffers, from a front end that does not record their broadcast.
+  std::string buffers;
   std::vector<Output> outputs;
   Id stack = kNone;
   Id returned_at = kNone;
   Id unsynced_at = kNone;   ///< The stack that turned `sync` off.
   Id buffer_set_at = kNone; ///< The stack that last assigned a buffer during training.
+  Id compiled_at = kNone;   ///< The stack of a `torch.compile` that joined the outputs' gradients.
 };
 
 /// One run of the autograd engine.
@@ -121,11 +150,55 @@ struct Run {
   Id stack = kNone;
 };
 
+/// Memory that is not a GPU's, for a field that holds a GPU's index.
+inline constexpr int kHost = -2;
+
+/// A collective, or a message: `send` or `recv`.
 struct Collective {
+  /// Who issues it. All but the job's are torch's own doing.
+  enum class Purpose : std::uint8_t { job, constructor, buffers, batch_norm, join, new_group };
   std::string operation;
   std::string group;
   std::string payload; ///< The dtypes and sizes that the ranks must agree on.
   Id stack = kNone;
+  Purpose purpose = Purpose::job;
+  bool is_async = false; ///< The rank goes on until a Wait.
+  Id node = kNone;       ///< What autograd was running, if this is issued inside a backward.
+  Id peer = kNone;       ///< Of a message; kNone for any rank.
+  int tag = 0;
+  /// For all_to_all, the bytes for and from each member.
+  std::vector<std::int64_t> sends, receives;
+  std::string dtype;
+  std::string reduction;
+  bool sparse = false;
+  std::optional<int> gpu; ///< Where the tensors are, if that is known: kHost, or a GPU of the node.
+  Id origin = kNone;      ///< The stack that last set the buffers, for their broadcast.
+};
+
+/// The rank waits for an asynchronous collective.
+struct Wait {
+  int since = 0;   ///< How many collectives it has issued after that one.
+  Id node = kNone; ///< As for a collective.
+};
+
+/// The job names a GPU.
+struct GpuUse {
+  enum class Role : std::uint8_t { selected, device_ids };
+  Role role = Role::selected;
+  int gpu = 0;
+  int visible = kNone;      ///< How many GPUs the job left in CUDA_VISIBLE_DEVICES, if it set that.
+  std::optional<int> model; ///< For `device_ids`, where the parameters are, if that is known.
+  bool is_rank = false; ///< `gpu` is the rank in the whole launch, and not that within the node.
+  Id stack = kNone;
+};
+
+/// torch's own code raised, in a step that nothing had steered or skipped ahead.
+struct Raise {
+  enum class Origin : std::uint8_t { distributed, compiler };
+  Origin origin = Origin::distributed;
+  std::string message;
+  Id stack = kNone;
+  Id cause = kNone; ///< The stack of the `torch.compile`.
 };
 
 /// The job itself writes `.grad`.
@@ -149,14 +222,14 @@ struct ParameterChange {
   Id stack = kNone;
 };
 
-/// A `Join` context opens or closes.
+/// A `Join` context opens or closes, in a graph of format 1, which lacks its collectives.
 struct JoinEdge {
   bool enter = true;
   Id stack = kNone;
 };
 
-using Event =
-    std::variant<Forward, Run, Collective, GradientWrite, Update, ParameterChange, JoinEdge>;
+using Event = std::variant<Forward, Run, Collective, GradientWrite, Update, ParameterChange,
+                           JoinEdge, Wait, GpuUse, Raise>;
 
 /// A place where a value that carries gradient is used and its result carries none.
 struct Cut {
@@ -252,11 +325,30 @@ struct ShortEpoch {
   std::vector<int> odd_batches; ///< The position of the first batch of each further kind.
 };
 
-/// A remark of the front end. In `limits` it means that the front end gave up.
+/// A remark of a front end that is part of the engine. In `limits` it means that it gave up.
 struct Remark {
   std::string message;
   Id stack = kNone;
   bool hides_branches = false; ///< Of a caveat: real training may take branches that no step took.
+};
+
+/// Something that capture did not look at, or looked at in another form. gaps.h says what follows.
+struct Gap {
+  enum class Kind : std::uint8_t {
+    unmodelled,   ///< An option or a call of which the engine knows nothing.
+    budget,       ///< Trials, thresholds or ranks were left out.
+    raised,       ///< The job raised, so what comes after was not run.
+    declined,     ///< A check of the job's own fired over a steered draw or a jump.
+    not_forced,   ///< A test on data was not tried the other way.
+    not_reached,  ///< Part of the schedule was neither run nor jumped to.
+    eval_mode,    ///< A module that trains was left in eval mode.
+    data_ran_out, ///< The job's own data ended.
+    stand_in,     ///< Something was replaced by a thing with the same gradient flow.
+    compiled,     ///< `torch.compile` was traced, and nothing was compiled.
+  };
+  Kind kind = Kind::unmodelled;
+  std::string message;
+  Id stack = kNone;
 };
 
 struct Graph {
@@ -275,7 +367,10 @@ struct Graph {
   std::vector<Execution> executions;
   std::vector<Step> steps;
   /// The ranks' first states, for each configuration that the job can be launched in.
-  std::vector<std::array<Id, kRanks>> starts;
+  std::vector<std::vector<Id>> starts;
+  World world;
+  std::vector<Group> groups;
+  std::vector<Gap> gaps;
 
   std::vector<ShortEpoch> short_epochs;
 
@@ -287,6 +382,10 @@ struct Graph {
 const char *name(Setting setting);
 const char *name(Choice::Source source);
 const char *name(Choice::Evidence evidence);
+
+/// Null for one that is not listed.
+const Group *findGroup(const Graph &graph, const std::string &id);
+std::vector<Id> membersOf(const Graph &graph, const std::string &group);
 
 /// The innermost frame of a stack, or null for kNone and for an empty stack.
 const Frame *siteOf(const Graph &graph, Id stack);

@@ -1,6 +1,7 @@
 #include "graph/graph_file.h"
 
 #include "graph/fields.h"
+#include "graph/migrate.h"
 #include "graph/validate.h"
 #include "support/error.h"
 
@@ -29,15 +30,27 @@ Names spellings(Choice::Source) { return allNames(Choice::Source::exchange); }
 Names spellings(Choice::Evidence) { return allNames(Choice::Evidence::forced); }
 Names spellings(Parameter::Owner) { return {"model", "plain_container", "outside"}; }
 Names spellings(Forward::Part) {
-  return {"whole", "rebuild_buckets", "prepare_for_backward", "delay_all_reduce"};
+  return {"whole", "rebuild_buckets", "prepare_for_backward", "delay_all_reduce",
+          "shadow_reduction"};
 }
 Names spellings(Run::Kind) { return {"backward", "grad"}; }
 Names spellings(GradientWrite::Value) { return {"none", "agreed", "local"}; }
 Names spellings(ParameterChange::Kind) { return {"freeze", "thaw", "cast", "replace", "create"}; }
 Names spellings(Cut::Reason) { return {"operation", "no_grad", "checkpoint", "function"}; }
 Names spellings(Graph::FrontEnd) { return {"eager", "torchscript", "script"}; }
+Names spellings(Group::Backend) { return {"any", "gloo", "nccl"}; }
+Names spellings(Collective::Purpose) {
+  return {"job", "constructor", "buffers", "batch_norm", "join", "new_group"};
+}
+Names spellings(GpuUse::Role) { return {"selected", "device_ids"}; }
+Names spellings(Raise::Origin) { return {"distributed", "compiler"}; }
+Names spellings(Gap::Kind) {
+  return {"unmodelled",  "budget",    "raised",       "declined", "not_forced",
+          "not_reached", "eval_mode", "data_ran_out", "stand_in", "compiled"};
+}
 Names eventTypes() {
-  return {"forward", "run", "collective", "gradient", "update", "change", "join"};
+  return {"forward", "run",  "collective", "gradient", "update",
+          "change",  "join", "wait",       "gpu",      "raise"};
 }
 
 std::size_t positionOf(const Json &json, const Names &names) {
@@ -84,11 +97,11 @@ template <class T> void read(const Json &json, T &value) {
     value = emptyEvent(positionOf(json.at("type"), eventTypes()));
     std::visit([&](auto &event) { read(json, event); }, value);
   } else if constexpr (requires { value.emplace_back(); }) {
+    value.clear();
     for (const Json &item : json.get_ref<const Json::array_t &>())
       read(item, value.emplace_back());
-  } else if constexpr (std::is_same_v<T, std::array<Id, kRanks>>) {
-    for (std::size_t rank = 0; rank < value.size(); ++rank)
-      read(json.at(rank), value[rank]);
+  } else if constexpr (std::is_same_v<T, std::optional<int>>) {
+    read(json, value.emplace());
   } else if constexpr (!std::is_class_v<T> || requires { value.begin(); }) {
     if constexpr (std::signed_integral<T>)
       requireInteger<T>(json);
@@ -116,6 +129,8 @@ template <class T> Json write(const T &value) {
   } else if constexpr (std::is_same_v<T, Event>) {
     json = std::visit([](const auto &event) { return write(event); }, value);
     json["type"] = eventTypes().at(value.index());
+  } else if constexpr (std::is_same_v<T, std::optional<int>>) {
+    json = value ? Json(*value) : Json();
   } else if constexpr (!std::is_class_v<T> || std::is_same_v<T, std::string>) {
     json = value;
   } else if constexpr (requires { value.begin(); }) {
@@ -159,6 +174,8 @@ Graph parseGraph(std::string_view text) {
       throw InputError("the graph has format version " + std::to_string(version) +
                        ", and this ddplint reads up to version " + std::to_string(kGraphVersion));
     read(json, graph);
+    if (json.at("version") == 1)
+      migrateFromFormat1(graph);
   } catch (const Json::exception &error) {
     const std::string_view reason = error.what();
     throw InputError("the graph is damaged:" + std::string(reason.substr(reason.find(']') + 1)));

@@ -8,7 +8,7 @@
 
 namespace ddplint {
 
-inline constexpr int kGraphVersion = 1;
+inline constexpr int kGraphVersion = 2;
 
 /// Throws InputError if `text` is no graph, is damaged or is of a newer version.
 Graph parseGraph(std::string_view text);

@@ -1,6 +1,7 @@
 #include "graph/validate.h"
 
 #include "graph/fields.h"
+#include "graph/gaps.h"
 #include "support/error.h"
 
 #include <llvm/ADT/STLExtras.h>
@@ -21,7 +22,8 @@ public:
       checkRange(field, value);
     } else if constexpr (std::is_same_v<T, Event>) {
       std::visit([&](const auto &event) { fields(event, *this); }, value);
-    } else if constexpr (std::is_same_v<T, std::string> || !std::is_class_v<T>) {
+    } else if constexpr (std::is_same_v<T, std::string> || std::is_same_v<T, std::optional<int>> ||
+                         !std::is_class_v<T>) {
     } else if constexpr (requires { value.begin(); }) {
       for (const auto &item : value)
         (*this)(field, item);
@@ -43,7 +45,8 @@ private:
     const std::array sizes{std::size_t{0},           graph_.files.size(),
                            graph_.frames.size(),     graph_.stacks.size(),
                            graph_.parameters.size(), graph_.wrappers.size(),
-                           graph_.executions.size(), nodes_};
+                           graph_.executions.size(), nodes_,
+                           graph_.world.ranks.size()};
     if (field.optional && id == kNone)
       return;
     if (id < 0 || static_cast<std::size_t>(id) >= sizes.at(static_cast<std::size_t>(field.table)))
@@ -63,11 +66,17 @@ void validate(const Graph &graph) {
   if (graph.wrappers.empty())
     throw InputError("the graph is damaged: it has no wrapper");
   // A front end that gave up at once has no step to show.
-  if (graph.starts.empty() && graph.limits.empty())
+  const bool gave_up = !limitsOf(graph).empty();
+  if (graph.starts.empty() && !gave_up)
     throw InputError("the graph is damaged: it has no start");
+  const World &world = graph.world;
+  if (world.ranks.size() < 2 || world.ranks_per_node < 1 ||
+      llvm::any_of(graph.starts,
+                   [&](const auto &start) { return start.size() != world.ranks.size(); }))
+    throw InputError("the graph is damaged: its starts do not fit its ranks");
   for (const auto &start : graph.starts)
     for (const Id state : start)
-      if (graph.limits.empty() &&
+      if (!gave_up &&
           llvm::none_of(graph.steps, [&](const Step &step) { return step.before == state; }))
         throw InputError("the graph is damaged: no step leaves its start");
 }

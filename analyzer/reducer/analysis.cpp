@@ -1,6 +1,7 @@
 #include "reducer/analysis.h"
 
 #include "flow/hooks.h"
+#include "graph/gaps.h"
 #include "reducer/search.h"
 
 #include <llvm/ADT/STLExtras.h>
@@ -31,7 +32,7 @@ const Cut *fusibleCut(const Graph &graph, const Usage &usage) {
 }
 
 Verdict judge(const Graph &graph, const Usage &usage, Setting setting) {
-  Verdict verdict{.limits = graph.limits};
+  Verdict verdict{.limits = limitsOf(graph)};
   if (const Cut *cut = setting == Setting::static_graph ? fusibleCut(graph, usage) : nullptr)
     verdict.limits.push_back({"it fails if TorchScript's optimiser, after the first step, gives a "
                               "zero gradient to what is cut off here",
@@ -41,7 +42,7 @@ Verdict judge(const Graph &graph, const Usage &usage, Setting setting) {
       continue;
     SearchResult found = searchFailures(graph, usage, setting, trust);
     if (found.gave_up)
-      verdict.limits.push_back({"the two ranks can be in too many states to search them all"});
+      verdict.limits.push_back({"the ranks can be in too many states to search them all"});
     if (found.failures.empty())
       continue;
     if (trust == Trust::real) {

@@ -1,103 +1,268 @@
 #include "reducer/exchanges.h"
 
-#include <deque>
+#include "reducer/backend.h"
+#include "runtime/ledger.h"
+
+#include <llvm/ADT/STLExtras.h>
+
+#include <map>
+#include <set>
+#include <utility>
 
 namespace ddplint {
 namespace {
 
-using Queue = std::deque<Exchange>;
-/// Added to a rank that took part in the bucket broadcast from inside a Join, and so skips its own.
-constexpr BucketLead kRebuiltInJoin = kRanks;
+using runtime::Ledger;
+using Purpose = Collective::Purpose;
 
-bool isPointToPoint(const Exchange &exchange) {
-  return exchange.operation == "send" || exchange.operation == "recv";
+std::string signatureOf(const Exchange &exchange) {
+  const Collective &call = exchange.call;
+  if (exchange.isMessage())
+    return call.payload;
+  return std::to_string(static_cast<int>(exchange.kind)) + ' ' + std::to_string(call.tag) + ' ' +
+         call.operation + ' ' + call.payload;
 }
 
-Failure stall(const std::array<Queue, kRanks> &queues) {
-  Failure failure{.kind = queues[0].empty() || queues[1].empty()
-                              ? Failure::Kind::hang
-                              : Failure::Kind::collective_mismatch};
-  for (int rank = 0; rank < kRanks; ++rank)
-    if (!queues[rank].empty())
-      failure.waiting[rank] = queues[rank].front();
-  failure.rank = queues[0].empty() ? 1 : 0;
-  return failure;
-}
-
-/// A rank that has reached the end of a Join answers DDP's own collectives, but not the job's.
-void shadow(std::array<Queue, kRanks> &queues, int rank, BucketLead &lead) {
-  Queue &joined = queues[rank];
-  Queue &busy = queues[1 - rank];
-  if (lead == kRebuiltInJoin + rank && !joined.empty() &&
-      joined.front().kind == Exchange::Kind::buckets) {
-    joined.pop_front();
-    lead = kNone;
+class Matcher {
+public:
+  Matcher(const Graph &graph, llvm::ArrayRef<llvm::ArrayRef<Exchange>> sequences)
+      : graph_(graph), ledger_(static_cast<int>(sequences.size())) {
+    for (const llvm::ArrayRef<Exchange> sequence : sequences)
+      ranks_.push_back({sequence});
   }
-  if (joined.empty() || joined.front().kind != Exchange::Kind::join_ends)
-    return;
-  while (!busy.empty() && busy.front().kind != Exchange::Kind::job &&
-         busy.front().kind != Exchange::Kind::join_ends) {
-    if (busy.front().kind == Exchange::Kind::buckets)
-      lead = kRebuiltInJoin + rank;
-    busy.pop_front();
-  }
-}
 
-std::optional<Failure> compareMessages(std::array<llvm::ArrayRef<Exchange>, kRanks> sequences) {
-  for (int sender = 0; sender < kRanks; ++sender) {
-    std::array<Queue, kRanks> queues;
-    for (int rank = 0; rank < kRanks; ++rank)
-      for (const Exchange &exchange : sequences[rank])
-        if (exchange.operation == (rank == sender ? "send" : "recv"))
-          queues[rank].push_back(exchange);
-    while (!queues[0].empty() && !queues[1].empty() &&
-           queues[0].front().payload == queues[1].front().payload)
-      for (Queue &queue : queues)
-        queue.pop_front();
-    if (!queues[0].empty() || !queues[1].empty())
-      return stall(queues);
+  std::optional<Failure> match(OpenCalls &open, bool is_last_step) {
+    const OpenCalls earlier = std::exchange(open, OpenCalls(ranks_.size()));
+    for (Id rank = 0; rank < std::ssize(earlier); ++rank)
+      for (const Exchange &exchange : earlier[rank])
+        issue(rank, exchange, true);
+    for (bool has_moved = true; has_moved && !failure_;) {
+      has_moved = false;
+      for (Id rank = 0; rank < std::ssize(ranks_); ++rank)
+        while (advance(rank))
+          has_moved = true;
+    }
+    if (failure_)
+      return failure_;
+    if (const Ledger::Matched ids = ledger_.mismatch(); !ids.empty())
+      return disagreement(calls_[ids[0]], calls_[ids[1]]);
+    for (Id rank = 0; rank < std::ssize(ranks_); ++rank)
+      if (const Call *call = awaitedBy(rank); call && (is_last_step || !endsInBucketOrder(rank)))
+        return stall(*call);
+    for (const Call &call : calls_) {
+      if (call.is_matched)
+        continue;
+      // A backend's watchdog ends a collective that nobody joins, even if no rank waits for it.
+      if (!call.exchange->isMessage() && call.exchange->kind != Exchange::Kind::buckets &&
+          (call.is_earlier || is_last_step))
+        return stall(call);
+      Exchange &kept = open[call.rank].emplace_back(*call.exchange);
+      kept.event = kNone;
+      kept.since = ranks_[call.rank].recorded - call.number;
+    }
+    return std::nullopt;
   }
-  return std::nullopt;
-}
+
+private:
+  struct Call {
+    Id rank = 0;
+    const Exchange *exchange = nullptr;
+    int number = 0; ///< Among the rank's recorded collectives; the step's first is 1.
+    bool is_earlier = false;
+    bool is_matched = false;
+  };
+  struct Progress {
+    llvm::ArrayRef<Exchange> left;
+    int recorded = 0;
+    std::vector<std::size_t> open, awaited; ///< Positions in `calls_`.
+  };
+
+  const Call *awaitedBy(Id rank) const {
+    for (const std::size_t call : ranks_[rank].awaited)
+      if (!calls_[call].is_matched)
+        return &calls_[call];
+    return nullptr;
+  }
+
+  bool endsInBucketOrder(Id rank) const {
+    return ranks_[rank].left.empty() && awaitedBy(rank)->exchange->kind == Exchange::Kind::buckets;
+  }
+
+  /// Returns whether the rank got any further.
+  bool advance(Id rank) {
+    Progress &progress = ranks_[rank];
+    if (awaitedBy(rank) != nullptr || progress.left.empty())
+      return false;
+    progress.awaited.clear();
+    const Exchange &exchange = progress.left.front();
+    if (exchange.kind == Exchange::Kind::join_ends && shadow(rank))
+      return true;
+    if (exchange.kind == Exchange::Kind::join_ends && !hasEveryoneJoined())
+      return false;
+    progress.left = progress.left.drop_front();
+    if (exchange.kind == Exchange::Kind::wait)
+      wait(progress, exchange);
+    else if (exchange.kind != Exchange::Kind::buckets || !rebuilt_in_join_.contains(rank))
+      issue(rank, exchange, false);
+    return true;
+  }
+
+  void wait(Progress &progress, const Exchange &wait) {
+    llvm::erase_if(progress.open, [&](std::size_t call) { return calls_[call].is_matched; });
+    for (const std::size_t id : progress.open) {
+      const Exchange &exchange = *calls_[id].exchange;
+      if (wait.since == kNone
+              ? exchange.kind == Exchange::Kind::gradients && exchange.call.group == wait.call.group
+              : exchange.kind == Exchange::Kind::recorded &&
+                    calls_[id].number == progress.recorded - wait.since)
+        progress.awaited.push_back(id);
+    }
+  }
+
+  void issue(Id rank, const Exchange &exchange, bool is_earlier) {
+    Progress &progress = ranks_[rank];
+    const Collective &call = exchange.call;
+    const auto id = static_cast<std::int64_t>(calls_.size());
+    progress.recorded += !is_earlier && exchange.kind == Exchange::Kind::recorded ? 1 : 0;
+    calls_.push_back(
+        {rank, &exchange, is_earlier ? -exchange.since : progress.recorded, is_earlier});
+    (call.is_async ? progress.open : progress.awaited).push_back(id);
+    if (call.purpose == Purpose::new_group)
+      checkName(calls_.back());
+
+    const std::string channel = call.group + " tag " + std::to_string(call.tag);
+    const Id peer = peerOf(rank, call);
+    Ledger::Matched matched;
+    if (call.operation == "send")
+      matched = ledger_.send(rank, channel, peer, signatureOf(exchange), id);
+    else if (call.operation == "recv")
+      matched = ledger_.receive(rank, channel, call.peer, signatureOf(exchange), id);
+    else
+      matched =
+          ledger_.issue(rank, call.group, membersOf(graph_, call.group), signatureOf(exchange), id);
+    for (std::size_t first = 0; first < matched.size(); ++first) {
+      calls_[matched[first]].is_matched = true;
+      for (std::size_t second = 0; second < matched.size(); ++second)
+        if (first != second)
+          checkPair(calls_[matched[first]], first, calls_[matched[second]], second);
+    }
+  }
+
+  Id peerOf(Id rank, const Collective &call) const {
+    return call.peer != kNone ? call.peer : (rank + 1) % static_cast<Id>(ranks_.size());
+  }
+
+  /// What two calls that have met must still agree on. `at` is a position among the members.
+  void checkPair(const Call &first, std::size_t first_at, const Call &second,
+                 std::size_t second_at) {
+    const Collective &mine = first.exchange->call;
+    const Collective &theirs = second.exchange->call;
+    if (failure_)
+      return;
+    if (second_at < mine.sends.size() && first_at < theirs.receives.size() &&
+        mine.sends[second_at] != theirs.receives[first_at])
+      failure_ = disagreement(first, second);
+    if (shareGpu(graph_, first.rank, mine, second.rank, theirs)) {
+      failure_ = disagreement(first, second);
+      failure_->kind = Failure::Kind::rejected_call;
+      failure_->rejection = Rejection::shared_gpu;
+    }
+  }
+
+  /// Two groups of one name write their addresses to the same keys of the store.
+  void checkName(const Call &call) {
+    const Group *group = findGroup(graph_, call.exchange->call.group);
+    if (group == nullptr)
+      return;
+    const Call &first = makers_.try_emplace(group->name, call).first->second;
+    if (first.exchange->call.group != group->id && !failure_)
+      failure_ = disagreement(first, call);
+  }
+
+  static bool isAtJoinEnd(const Progress &progress) {
+    return !progress.left.empty() && progress.left.front().kind == Exchange::Kind::join_ends;
+  }
+
+  bool hasEveryoneJoined() {
+    const auto is_in = [&](const Call &call) {
+      return !call.is_matched && call.exchange->kind != Exchange::Kind::gradients;
+    };
+    return llvm::any_of(calls_, is_in) || llvm::all_of(ranks_, [](const Progress &each) {
+             return each.left.empty() || isAtJoinEnd(each);
+           });
+  }
+
+  /// For a JoinEdge: a rank at the end of a Join answers DDP's own collectives, not the job's.
+  bool shadow(Id rank) {
+    const auto call = llvm::find_if(calls_, [](const Call &each) { return !each.is_matched; });
+    if (call == calls_.end() || call->rank == rank ||
+        call->exchange->kind == Exchange::Kind::recorded ||
+        call->exchange->kind == Exchange::Kind::join_ends)
+      return false;
+    if (call->exchange->kind == Exchange::Kind::buckets)
+      rebuilt_in_join_.insert(rank);
+    issue(rank, *call->exchange, false);
+    return true;
+  }
+
+  static Failure disagreement(const Call &first, const Call &second) {
+    return {.kind = Failure::Kind::collective_mismatch,
+            .rank = first.rank,
+            .other = second.rank,
+            .waiting = {*first.exchange, *second.exchange}};
+  }
+
+  /// Finds a rank that `call` waits for: if it can, one that has moved on.
+  Failure stall(const Call &call) const {
+    const Collective &mine = call.exchange->call;
+    const auto has_joined = [&](Id rank) {
+      return rank == call.rank ||
+             (!call.exchange->isMessage() && llvm::any_of(calls_, [&](const Call &each) {
+               return each.rank == rank && !each.is_matched && !each.exchange->isMessage() &&
+                      each.exchange->call.group == mine.group;
+             }));
+    };
+    std::vector<Id> missing =
+        mine.peer != kNone ? std::vector{mine.peer} : membersOf(graph_, mine.group);
+    llvm::erase_if(missing, has_joined);
+    const auto gone = llvm::find_if(missing, [&](Id rank) { return awaitedBy(rank) == nullptr; });
+    if (gone == missing.end() && !missing.empty())
+      return disagreement(call, *awaitedBy(missing.front()));
+    return {.kind = Failure::Kind::hang,
+            .rank = call.rank,
+            .other = gone != missing.end() ? *gone : peerOf(call.rank, mine),
+            .waiting = {*call.exchange}};
+  }
+
+  const Graph &graph_;
+  Ledger ledger_;
+  std::vector<Progress> ranks_;
+  std::vector<Call> calls_;
+  std::map<std::string, Call> makers_; ///< The first call that made a group, by the group's name.
+  std::set<Id> rebuilt_in_join_;
+  std::optional<Failure> failure_;
+};
 
 } // namespace
 
-std::optional<Failure> compareExchanges(std::array<llvm::ArrayRef<Exchange>, kRanks> sequences,
-                                        BucketLead &lead) {
-  std::array<Queue, kRanks> queues;
-  for (int rank = 0; rank < kRanks; ++rank)
-    for (const Exchange &exchange : sequences[rank])
-      if (!isPointToPoint(exchange))
-        queues[rank].push_back(exchange);
-  if (lead != kNone && lead < kRebuiltInJoin) {
-    Queue &behind = queues[1 - lead];
-    if (!behind.empty() && behind.front().kind == Exchange::Kind::buckets) {
-      behind.pop_front();
-      lead = kNone;
-    } else if (!behind.empty()) {
-      queues[lead].push_front({.kind = Exchange::Kind::buckets, .operation = "broadcast"});
-      return stall(queues);
-    }
-  }
+std::optional<Failure> matchExchanges(const Graph &graph,
+                                      llvm::ArrayRef<llvm::ArrayRef<Exchange>> sequences,
+                                      OpenCalls &open, bool is_last_step) {
+  return Matcher(graph, sequences).match(open, is_last_step);
+}
 
-  for (;;) {
-    shadow(queues, 0, lead);
-    shadow(queues, 1, lead);
-    if (queues[0].empty() || queues[1].empty() ||
-        queues[0].front().key() != queues[1].front().key())
-      break;
-    for (Queue &queue : queues)
-      queue.pop_front();
+std::string describeForPeers(llvm::ArrayRef<Exchange> sequence) {
+  std::string text;
+  for (const Exchange &exchange : sequence) {
+    const Collective &call = exchange.call;
+    text += '\n' + call.operation + ' ' + call.group + ' ' + signatureOf(exchange);
+    for (const int number :
+         {exchange.since, int{call.is_async}, call.peer, call.tag, call.gpu.value_or(kNone)})
+      text += ' ' + std::to_string(number);
+    for (const std::int64_t bytes : llvm::concat<const std::int64_t>(call.sends, call.receives))
+      text += ' ' + std::to_string(bytes);
   }
-  for (int rank = 0; rank < kRanks; ++rank)
-    if (queues[1 - rank].empty() && queues[rank].size() == 1 &&
-        queues[rank].front().kind == Exchange::Kind::buckets) {
-      queues[rank].clear();
-      lead = rank;
-    }
-  if (!queues[0].empty() || !queues[1].empty())
-    return stall(queues);
-  return compareMessages(sequences);
+  return text;
 }
 
 } // namespace ddplint

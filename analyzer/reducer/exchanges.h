@@ -1,4 +1,4 @@
-// Lines up two ranks' collectives.
+// Plays the ranks' collectives of one step into the ledger, each rank as far as it can get.
 #pragma once
 
 #include "reducer/failure.h"
@@ -7,12 +7,17 @@
 
 namespace ddplint {
 
-/// The rank that has already started the one-time broadcast of the bucket order, or kNone.
-/// It sits at the first forward after a reduction, which need not be in the same step on both.
-using BucketLead = Id;
+/// For each rank, the calls that a step left without a partner and that may still find one: those
+/// that are asynchronous, and the broadcast of the bucket order, which need not come in the same
+/// step on all ranks. `since` counts the collectives that the rank has issued after each.
+using OpenCalls = std::vector<std::vector<Exchange>>;
 
-/// The hang or mismatch that the two sequences of one step end in, if any. Updates `lead`.
-std::optional<Failure> compareExchanges(std::array<llvm::ArrayRef<Exchange>, kRanks> sequences,
-                                        BucketLead &lead);
+/// The hang or mismatch that the sequences end in, if any. Updates `open`.
+std::optional<Failure> matchExchanges(const Graph &graph,
+                                      llvm::ArrayRef<llvm::ArrayRef<Exchange>> sequences,
+                                      OpenCalls &open, bool is_last_step);
+
+/// All that another rank can notice of a sequence. Equal texts are matched alike.
+std::string describeForPeers(llvm::ArrayRef<Exchange> sequence);
 
 } // namespace ddplint

@@ -4,9 +4,9 @@ namespace ddplint {
 
 const char *name(Failure::Kind kind) {
   static constexpr std::array kNames{
-      "unfinished_reduction", "marked_twice",     "graph_changed", "undefined_gradient",
-      "gradient_layout",      "internal_assert",  "refused",       "hang",
-      "collective_mismatch",  "silent_divergence"};
+      "unfinished_reduction", "marked_twice",      "graph_changed", "undefined_gradient",
+      "gradient_layout",      "internal_assert",   "refused",       "hang",
+      "collective_mismatch",  "silent_divergence", "rejected_call"};
   return kNames.at(static_cast<std::size_t>(kind));
 }
 

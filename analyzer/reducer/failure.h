@@ -4,7 +4,6 @@
 #include "graph/graph.h"
 
 #include <optional>
-#include <tuple>
 
 namespace ddplint {
 
@@ -36,17 +35,40 @@ struct Culprit {
   Id earlier_segment = kNone;
 };
 
-/// One collective in a rank's sequence, the job's own or DDP's.
+/// One entry in a rank's sequence of collectives, the job's own or DDP's, and of waits for them.
 struct Exchange {
-  enum class Kind : std::uint8_t { job, gradients, buffers, buckets, join_begins, join_ends };
-  Kind kind = Kind::job;
-  std::string operation;
-  std::string group;
-  std::string payload;
+  enum class Kind : std::uint8_t {
+    recorded,
+    gradients,
+    buffers,
+    buckets, ///< The broadcast of their order.
+    wait,
+    join_begins,
+    join_ends,
+  };
+  Kind kind = Kind::recorded;
+  Collective call;
   Id event = kNone;
-  Id stack = kNone;
+  int since = 0; ///< Of a wait for a recorded collective; kNone for the gradients of `call.group`.
 
-  auto key() const { return std::tie(kind, operation, group, payload); }
+  bool isMessage() const { return call.operation == "send" || call.operation == "recv"; }
+  bool isForBuffers() const {
+    return kind == Kind::buffers || call.purpose == Collective::Purpose::buffers;
+  }
+};
+
+/// Why a backend, a GPU or torch itself does not take a call.
+enum class Rejection : std::uint8_t {
+  none,
+  host_tensor,
+  sparse_tensor,
+  dtype,
+  reduction,
+  any_source,
+  shared_gpu,
+  absent_gpu,
+  inputs_elsewhere,
+  raised,
 };
 
 struct Failure {
@@ -61,6 +83,7 @@ struct Failure {
     hang,
     collective_mismatch,
     silent_divergence,
+    rejected_call,
   };
   Kind kind = Kind::refused;
   Id wrapper = 0;
@@ -69,10 +92,12 @@ struct Failure {
   Id forward = kNone; ///< The wrapper's last forward before that.
 
   int rank = 0;
+  int other = 1; ///< For a hang or a mismatch, the rank that `rank` waits for or disagrees with.
+  Rejection rejection = Rejection::none;
   /// Each rank's steps, from the start to the one that fails.
-  std::vector<std::array<Id, kRanks>> witness;
-  /// For a hang or a mismatch, what each rank waits in; empty for one that has moved on.
-  std::array<std::optional<Exchange>, kRanks> waiting;
+  std::vector<std::vector<Id>> witness;
+  /// For a hang or a mismatch, what `rank` and `other` wait in; empty for one that has moved on.
+  std::array<std::optional<Exchange>, 2> waiting;
 
   Id step() const { return witness.empty() ? kNone : witness.back()[rank]; }
 };

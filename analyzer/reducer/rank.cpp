@@ -1,5 +1,8 @@
 #include "reducer/rank.h"
 
+#include "reducer/backend.h"
+
+#include <llvm/ADT/DenseSet.h>
 #include <llvm/ADT/STLExtras.h>
 
 namespace ddplint {
@@ -11,20 +14,31 @@ Setting settingOf(const Wrapper &wrapper, Setting judged) {
   return wrapper.follows_setting ? judged : wrapper.setting;
 }
 
+/// The node inside which a backward issued this event, or kNone.
+Id nodeOf(const Event &event) {
+  if (const auto *collective = std::get_if<Collective>(&event))
+    return collective->node;
+  const auto *wait = std::get_if<Wait>(&event);
+  return wait != nullptr ? wait->node : kNone;
+}
+
 class Rank {
 public:
-  Rank(const Graph &graph, Setting setting, RankState &state, const Execution &execution)
+  Rank(const Graph &graph, Setting setting, RankState &state, const Execution &execution,
+       bool tells_buckets_apart)
       : step_{.graph = graph,
               .execution = execution,
               .gradients = std::vector<GradientState>(graph.parameters.size()),
-              .used = llvm::BitVector(graph.parameters.size())} {
+              .used = llvm::BitVector(graph.parameters.size()),
+              .tells_buckets_apart = tells_buckets_apart} {
     for (std::size_t id = 0; id < graph.wrappers.size(); ++id)
       reducers_.emplace_back(step_, id, settingOf(graph.wrappers[id], setting), state[id]);
   }
 
   void play(StepResult &result) {
     for (const Event &event : step_.execution.events) {
-      std::visit([&](const auto &each) { handle(each); }, event);
+      if (step_.event >= issued_in_backward_)
+        std::visit([&](const auto &each) { handle(each); }, event);
       if (step_.error)
         break;
       ++step_.event;
@@ -55,8 +69,24 @@ private:
   }
 
   void handle(const Run &run) {
-    for (const Signal &signal : traceRun(step_.execution, run, sinks_)) {
-      if (signal.kind == Signal::Kind::hook)
+    // What a backward issues is recorded after its run, and belongs between its hooks.
+    const std::vector<Event> &events = step_.execution.events;
+    std::vector<Id> watched;
+    for (std::size_t next = step_.event + 1; next < events.size() && nodeOf(events[next]) != kNone;
+         ++next)
+      watched.push_back(nodeOf(events[next]));
+    const Id first = issued_in_backward_ = step_.event + 1;
+    llvm::DenseSet<Id> has_run;
+    for (const Signal &signal : traceRun(step_.execution, run, sinks_, watched)) {
+      if (signal.kind == Signal::Kind::node) {
+        has_run.insert(signal.node);
+        for (Id &next = issued_in_backward_;
+             next - first < std::ssize(watched) && has_run.contains(watched[next - first]); ++next)
+          if (const auto *collective = std::get_if<Collective>(&events[next]))
+            issue(*collective, next);
+          else
+            handle(std::get<Wait>(events[next]));
+      } else if (signal.kind == Signal::Kind::hook)
         hook(signal);
       else if (signal.kind == Signal::Kind::sink)
         reducers_[signal.wrapper].sink();
@@ -82,9 +112,26 @@ private:
     gradient.last_segment = signal.segment;
   }
 
-  void handle(const Collective &collective) {
-    step_.exchanges.push_back({Exchange::Kind::job, collective.operation, collective.group,
-                               collective.payload, step_.event, collective.stack});
+  void handle(const Collective &collective) { issue(collective, step_.event); }
+
+  void issue(const Collective &collective, Id event) {
+    reject(rejectionOf(step_.graph, collective), event);
+    step_.exchanges.push_back({Exchange::Kind::recorded, collective, event});
+  }
+
+  void handle(const Wait &wait) {
+    step_.exchanges.push_back(
+        {.kind = Exchange::Kind::wait, .event = step_.event, .since = wait.since});
+  }
+
+  void handle(const GpuUse &use) { reject(rejectionOf(step_.graph.world, use), step_.event); }
+
+  void handle(const Raise &) { reject(Rejection::raised, step_.event); }
+
+  void reject(Rejection rejection, Id event) {
+    if (rejection != Rejection::none && !step_.error)
+      step_.error =
+          Failure{.kind = Failure::Kind::rejected_call, .event = event, .rejection = rejection};
   }
 
   void handle(const GradientWrite &write) {
@@ -111,30 +158,33 @@ private:
   void handle(const JoinEdge &edge) {
     step_.exchanges.push_back(
         {.kind = edge.enter ? Exchange::Kind::join_begins : Exchange::Kind::join_ends,
-         .operation = "Join",
-         .event = step_.event,
-         .stack = edge.stack});
+         .call = {.operation = "Join", .stack = edge.stack},
+         .event = step_.event});
   }
 
   RankStep step_;
   std::vector<Reducer> reducers_;
   std::vector<const Forward *> sinks_;
   std::vector<Culprit> unaveraged_;
+  Id issued_in_backward_ = 0; ///< The events before this one were handled with their run.
 };
 
 } // namespace
 
-RankState initialRankState(const Graph &graph, Setting setting) {
+RankState initialRankState(const Graph &graph, Setting setting, Id rank) {
   RankState state;
-  for (const Wrapper &wrapper : graph.wrappers)
+  for (const Wrapper &wrapper : graph.wrappers) {
     state.push_back(Reducer::initialState(wrapper, settingOf(wrapper, setting)));
+    state.back().is_absent =
+        wrapper.python_reducer || !llvm::is_contained(membersOf(graph, wrapper.group), rank);
+  }
   return state;
 }
 
-StepResult runStep(const Graph &graph, Setting setting, RankState state,
-                   const Execution &execution) {
+StepResult runStep(const Graph &graph, Setting setting, RankState state, const Execution &execution,
+                   bool tells_buckets_apart) {
   StepResult result{.after = std::move(state)};
-  Rank(graph, setting, result.after, execution).play(result);
+  Rank(graph, setting, result.after, execution, tells_buckets_apart).play(result);
   return result;
 }
 

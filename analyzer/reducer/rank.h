@@ -18,9 +18,9 @@ struct StepResult {
   llvm::BitVector used;
 };
 
-RankState initialRankState(const Graph &graph, Setting setting);
+RankState initialRankState(const Graph &graph, Setting setting, Id rank);
 
-StepResult runStep(const Graph &graph, Setting setting, RankState state,
-                   const Execution &execution);
+StepResult runStep(const Graph &graph, Setting setting, RankState state, const Execution &execution,
+                   bool tells_buckets_apart);
 
 } // namespace ddplint

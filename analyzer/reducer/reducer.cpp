@@ -1,5 +1,8 @@
 #include "reducer/reducer.h"
 
+#include "reducer/backend.h"
+
+#include <algorithm>
 #include <utility>
 
 namespace ddplint {
@@ -13,7 +16,7 @@ Reducer::Reducer(RankStep &step, Id wrapper, Setting setting, ReducerState &stat
       index_of_(step.graph.parameters.size(), kNone),
       find_(setting == Setting::find_unused_parameters), static_(setting == Setting::static_graph),
       state_(state) {
-  for (std::size_t index = 0; index < parameters_.size(); ++index)
+  for (std::size_t index = 0; index < parameters_.size() && !state.is_absent; ++index)
     index_of_[parameters_[index]] = static_cast<Id>(index);
 }
 
@@ -53,11 +56,64 @@ void Reducer::raiseUnfinished() {
 }
 
 void Reducer::exchange(Exchange::Kind kind, const char *operation, std::string payload, Id stack) {
-  step_.exchanges.push_back({kind, operation, "wrapper " + std::to_string(wrapper_),
-                             std::move(payload), step_.event, stack});
+  step_.exchanges.push_back({kind,
+                             {.operation = operation,
+                              .group = step_.graph.wrappers[wrapper_].group,
+                              .payload = std::move(payload),
+                              .stack = stack,
+                              .is_async = kind == Exchange::Kind::gradients,
+                              .tag = wrapper_},
+                             step_.event});
+}
+
+Id Reducer::backwardStack() const {
+  const Event &event = step_.execution.events[step_.event];
+  if (const auto *forward = std::get_if<Forward>(&event))
+    return forward->stack;
+  const Id stack = std::get<Run>(event).stack;
+  // A job that returns its loss has no line of its own for the backward.
+  return stack == kNone && last_forward_ != kNone
+             ? std::get<Forward>(step_.execution.events[last_forward_]).stack
+             : stack;
+}
+
+const Buckets &Reducer::buckets() {
+  const Wrapper &wrapper = step_.graph.wrappers[wrapper_];
+  if (buckets_.empty())
+    buckets_ = !step_.tells_buckets_apart ? singleBucket(wrapper)
+               : state_.buckets == ReducerState::Buckets::rebuilt && !state_.order.empty()
+                   ? rebuiltBuckets(step_.graph, wrapper, state_.order)
+                   : initialBuckets(step_.graph, wrapper, find_);
+  return buckets_;
+}
+
+/// Buckets go in their order, so one that is ready waits for those before it.
+void Reducer::launchReadyBuckets() {
+  const auto is_ready = [&](Id index) { return state_.ready[index] != 0; };
+  for (const Buckets &all = buckets(); next_bucket_ < all.size(); ++next_bucket_) {
+    const std::vector<Id> &bucket = all[next_bucket_];
+    if (bucket.size() > ready_order_.size() || !std::ranges::all_of(bucket, is_ready))
+      break;
+    exchange(Exchange::Kind::gradients, "all_reduce", describeBucket(next_bucket_, all.size()),
+             backwardStack());
+  }
+}
+
+void Reducer::launchAllBuckets() {
+  for (std::size_t bucket = 0; bucket < buckets().size(); ++bucket)
+    exchange(Exchange::Kind::gradients, "all_reduce", describeBucket(bucket, buckets().size()),
+             backwardStack());
+  waitForBuckets();
+}
+
+void Reducer::waitForBuckets() {
+  step_.exchanges.push_back(
+      {Exchange::Kind::wait, {.group = step_.graph.wrappers[wrapper_].group}, step_.event, kNone});
 }
 
 bool Reducer::forward(const Forward &forward) {
+  if (state_.is_absent)
+    return false;
   switch (forward.part) {
   case Forward::Part::whole:
     return wholeForward(forward);
@@ -70,6 +126,11 @@ bool Reducer::forward(const Forward &forward) {
   case Forward::Part::delay_all_reduce:
     if (static_ && !state_.sink_has_run)
       endRecording();
+    break;
+  case Forward::Part::shadow_reduction:
+    launchAllBuckets();
+    if (!find_ && state_.buckets == ReducerState::Buckets::initial)
+      state_.buckets = ReducerState::Buckets::due;
     break;
   }
   return false;
@@ -98,6 +159,7 @@ bool Reducer::rebuildBuckets(const Forward &forward) {
   if (state_.buckets == ReducerState::Buckets::due) {
     exchange(Exchange::Kind::buckets, "broadcast", "", forward.stack);
     state_.buckets = ReducerState::Buckets::rebuilt;
+    buckets_.clear();
   }
   return true;
 }
@@ -107,7 +169,8 @@ void Reducer::arm(const Forward &forward) {
   state_.armed = true;
   state_.swept = false;
   state_.ready.assign(parameters_.size(), 0);
-  ready_count_ = 0;
+  ready_order_.clear();
+  next_bucket_ = 0;
   state_.left = state_.expected;
   if (find_)
     search(forward);
@@ -176,18 +239,28 @@ void Reducer::mark(std::size_t index, Id segment) {
   state_.ready[index] = 1;
   state_.open = true;
   checkGradient(index, find_);
-  if (++ready_count_ < parameters_.size())
+  ready_order_.push_back(static_cast<Id>(index));
+  launchReadyBuckets();
+  if (ready_order_.size() < parameters_.size())
     return;
   average();
   finish_at_depth_ = depth_;
-  if (!find_ && state_.buckets == ReducerState::Buckets::initial)
+  if (!find_ && state_.buckets == ReducerState::Buckets::initial) {
     state_.buckets = ReducerState::Buckets::due;
+    if (step_.tells_buckets_apart && state_.order.empty())
+      state_.order = ready_order_;
+  }
 }
 
 void Reducer::checkGradient(std::size_t index, bool check_used) {
   const bool sparse = step_.graph.parameters[parameters_[index]].sparse;
   const Layout layout = step_.gradients[parameters_[index]].layout;
-  if (layout == Layout::none && sparse)
+  if (sparse && layout == Layout::sparse &&
+      isNccl(step_.graph, step_.graph.wrappers[wrapper_].group)) {
+    raise(Kind::rejected_call, culprit(index, Why::wrong_layout));
+    if (step_.error && step_.error->kind == Kind::rejected_call)
+      step_.error->rejection = Rejection::sparse_tensor;
+  } else if (layout == Layout::none && sparse)
     raise(Kind::undefined_gradient, culprit(index, Why::absent));
   else if (layout == Layout::none && check_used && state_.used[index])
     raise(Kind::undefined_gradient, culprit(index, Why::cleared));
@@ -196,13 +269,6 @@ void Reducer::checkGradient(std::size_t index, bool check_used) {
 }
 
 void Reducer::average() {
-  const auto *run = std::get_if<Run>(&step_.execution.events[step_.event]);
-  Id stack = run != nullptr ? run->stack : kNone;
-  // A job that returns its loss has no line of its own for the backward.
-  if (stack == kNone && last_forward_ != kNone)
-    stack = std::get<Forward>(step_.execution.events[last_forward_]).stack;
-  exchange(Exchange::Kind::gradients, "all_reduce", "", stack);
-
   for (std::size_t index = 0; index < parameters_.size(); ++index) {
     GradientState &gradient = step_.gradients[parameters_[index]];
     if (state_.used[index] || !(find_ || static_)) {
@@ -232,6 +298,7 @@ void Reducer::endRecording() {
   }
   if (!state_.armed)
     raise(Kind::internal_assert, std::nullopt);
+  launchAllBuckets();
   average();
   state_.armed = false;
   state_.recording = !state_.any_hook;
@@ -240,6 +307,7 @@ void Reducer::endRecording() {
 void Reducer::endRun() {
   if (finish_at_depth_ == depth_) {
     finish_at_depth_ = 0;
+    waitForBuckets();
     state_.armed = state_.open = false;
     if (!static_)
       state_.used.assign(parameters_.size(), 0);

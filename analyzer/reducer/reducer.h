@@ -2,6 +2,7 @@
 #pragma once
 
 #include "flow/hooks.h"
+#include "reducer/buckets.h"
 #include "reducer/failure.h"
 
 #include <compare>
@@ -10,6 +11,7 @@ namespace ddplint {
 
 /// What a reducer carries from one step to the next. Vectors are indexed as DDP indexes.
 struct ReducerState {
+  bool is_absent = false; ///< The wrapper belongs to other ranks, or has no reducer.
   bool armed = false;     ///< A synchronized forward has prepared it for a backward.
   bool open = false;      ///< Some parameters are marked ready, but the reduction is not over.
   bool swept = false;     ///< The skipped parameters have been marked.
@@ -21,6 +23,8 @@ struct ReducerState {
   Buckets buckets = Buckets::initial;
   std::vector<std::uint8_t> ready, skipped, used;
   std::vector<int> expected, left;
+  /// In which the parameters were ready in the first reduction. The rebuilt buckets follow it.
+  std::vector<Id> order;
 
   auto operator<=>(const ReducerState &) const = default;
 };
@@ -45,6 +49,8 @@ struct RankStep {
   /// Local gradients that a reduction leaves alone unless another rank has used the parameter.
   std::vector<Culprit> unaveraged_if_unused;
   llvm::BitVector used;
+  /// If not, one all-reduce stands for all the buckets, since nothing can come between them.
+  bool tells_buckets_apart = false;
 };
 
 class Reducer {
@@ -76,9 +82,14 @@ private:
   void search(const Forward &forward);
   void mark(std::size_t index, Id segment);
   void checkGradient(std::size_t index, bool check_used);
+  const Buckets &buckets();
+  void launchReadyBuckets();
+  void launchAllBuckets();
+  void waitForBuckets();
   void average();
   void endRecording();
   void exchange(Exchange::Kind kind, const char *operation, std::string payload, Id stack);
+  Id backwardStack() const;
 
   RankStep &step_;
   Id wrapper_;
@@ -88,7 +99,9 @@ private:
   bool static_;
   ReducerState &state_;
 
-  std::size_t ready_count_ = 0;
+  Buckets buckets_;
+  std::size_t next_bucket_ = 0;
+  std::vector<Id> ready_order_;
   int depth_ = 0;
   int finish_at_depth_ = 0; ///< The run whose end closes the reduction; 0 for none.
   int end_recording_at_depth_ = 0;

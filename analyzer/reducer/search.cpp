@@ -8,6 +8,7 @@
 
 #include <llvm/ADT/DenseSet.h>
 #include <llvm/ADT/STLExtras.h>
+#include <llvm/ADT/SmallVector.h>
 
 #include <deque>
 #include <map>
@@ -27,25 +28,32 @@ constexpr std::size_t kMaxDepthAfterFailure = 256;
 /// The outcomes of the choices that the ranks make alike.
 using Agreed = std::map<std::pair<Choice::Source, Id>, std::string>;
 
+/// One entry for each rank.
+using ByRank = llvm::SmallVector<Id, 2>;
+
 struct Position {
-  std::array<Id, kRanks> job;
-  std::array<Id, kRanks> reducer;
-  BucketLead lead = kNone;
+  ByRank job;
+  ByRank reducer;
+  Id open_calls = 0;
   bool diverged = false;
-  auto operator<=>(const Position &) const = default;
+
+  bool operator<(const Position &other) const {
+    return std::tie(job, reducer, open_calls, diverged) <
+           std::tie(other.job, other.reducer, other.open_calls, other.diverged);
+  }
 };
 
 struct Visit {
   Position position;
   Id parent = kNone;
-  std::array<Id, kRanks> steps{kNone, kNone};
+  ByRank steps;
   std::size_t depth = 0;
 };
 
 struct Outcome {
   StepResult result;
   Id reducer = kNone;
-  std::string behaviour; ///< All that the peer can notice.
+  Id behaviour = kNone; ///< Stands for all that the other ranks can notice.
 };
 
 struct Option {
@@ -53,10 +61,12 @@ struct Option {
   const Outcome *outcome = nullptr;
 };
 
+using Options = llvm::SmallVector<Option, 2>;
+
 class Search {
 public:
   Search(const Graph &graph, const Usage &usage, Setting setting, Trust weakest)
-      : graph_(graph), setting_(setting) {
+      : graph_(graph), setting_(setting), tells_buckets_apart_(canInterleaveBuckets(graph)) {
     for (std::size_t id = 0; id < graph.steps.size(); ++id) {
       const Step &step = graph.steps[id];
       if (usage.trust[id] <= weakest)
@@ -71,9 +81,12 @@ public:
   SearchResult run() {
     if (refuse())
       return std::move(result_);
-    const Id initial = intern(initialRankState(graph_, setting_));
+    ByRank initial;
+    for (Id rank = 0; rank < std::ssize(graph_.world.ranks); ++rank)
+      initial.push_back(intern(initialRankState(graph_, setting_, rank)));
+    internOpenCalls(OpenCalls(initial.size()));
     for (const auto &start : graph_.starts)
-      enqueue({.position = {start, {initial, initial}}});
+      enqueue({.position = {ByRank(start.begin(), start.end()), initial}});
     for (std::size_t next = 0; next < visits_.size(); ++next) {
       if (!result_.failures.empty() &&
           (next > kMaxPositionsAfterFailure || outcomes_.size() > kMaxStepsSimulatedAfterFailure ||
@@ -115,12 +128,13 @@ private:
     const auto [entry, added] = outcomes_.try_emplace({reducer, execution});
     Outcome &outcome = entry->second;
     if (added) {
-      outcome.result = runStep(graph_, setting_, *states_[reducer], graph_.executions[execution]);
+      outcome.result = runStep(graph_, setting_, *states_[reducer], graph_.executions[execution],
+                               tells_buckets_apart_);
       outcome.reducer = outcome.result.error ? kNone : intern(outcome.result.after);
       outcome.result.after = {};
-      outcome.behaviour = outcome.result.error ? "raises" : "";
-      for (const Exchange &exchange : outcome.result.exchanges)
-        outcome.behaviour += '\n' + exchange.operation + exchange.group + exchange.payload;
+      const std::string behaviour =
+          (outcome.result.error ? "raises" : "") + describeForPeers(outcome.result.exchanges);
+      outcome.behaviour = behaviours_.try_emplace(behaviour, behaviours_.size()).first->second;
     }
     return outcome;
   }
@@ -132,38 +146,78 @@ private:
     });
   }
 
-  void expand(Id visit) {
-    const Position position = visits_[visit].position;
-    std::array<std::vector<Option>, kRanks> options;
-    std::array<std::vector<std::size_t>, kRanks> representatives;
-    for (int rank = 0; rank < kRanks; ++rank) {
-      std::set<std::tuple<std::string, Id, Agreed>> kinds;
-      for (const Id step : leaving_[position.job[rank]]) {
-        const Outcome &outcome = outcomeOf(position.reducer[rank], graph_.steps[step].execution);
-        if (kinds.emplace(outcome.behaviour, graph_.steps[step].after, agreed_[step]).second)
-          representatives[rank].push_back(options[rank].size());
-        options[rank].push_back({step, &outcome});
-      }
+  Id internOpenCalls(const OpenCalls &open) {
+    std::string text;
+    for (const std::vector<Exchange> &calls : open)
+      text += describeForPeers(calls) + '\f';
+    const auto [entry, added] = open_call_ids_.try_emplace(text, open_calls_.size());
+    if (added)
+      open_calls_.push_back(open);
+    return entry->second;
+  }
+
+  /// Where the ranks exchanged values as they ran, only the steps of one run belong together.
+  std::vector<Options> runsOf(const std::vector<std::vector<Option>> &options) const {
+    std::vector<Options> runs;
+    for (const Option &first : options.front()) {
+      Options run{first};
+      for (const std::vector<Option> &others : llvm::drop_begin(options))
+        if (const auto partner = llvm::find_if(
+                others, [&](const Option &each) { return canMeet(first.step, each.step); });
+            partner != others.end())
+          run.push_back(*partner);
+      if (run.size() == options.size())
+        runs.push_back(run);
     }
-    std::set<std::array<std::size_t, kRanks>> pairs;
+    return runs;
+  }
+
+  /// Pairs each step of two ranks with one partner of each kind that could tell it apart.
+  std::vector<Options> pairsOf(const std::vector<std::vector<Option>> &options,
+                               bool in_one_state) const {
+    std::array<std::vector<std::size_t>, 2> representatives;
+    for (const std::size_t rank : {0, 1}) {
+      std::set<std::tuple<Id, Id, Agreed>> kinds;
+      for (std::size_t index = 0; index < options[rank].size(); ++index)
+        if (const auto &[step, outcome] = options[rank][index];
+            kinds.emplace(outcome->behaviour, graph_.steps[step].after, agreed_[step]).second)
+          representatives[rank].push_back(index);
+    }
+    std::set<std::pair<std::size_t, std::size_t>> indices;
     for (std::size_t first = 0; first < options[0].size(); ++first) {
       for (const std::size_t second : representatives[1])
-        pairs.insert({first, second});
-      if (position.job[0] == position.job[1])
-        pairs.insert({first, first});
+        indices.insert({first, second});
+      if (in_one_state)
+        indices.insert({first, first});
     }
     for (std::size_t second = 0; second < options[1].size(); ++second)
       for (const std::size_t first : representatives[0])
-        pairs.insert({first, second});
+        indices.insert({first, second});
+    std::vector<Options> pairs;
+    for (const auto &[first, second] : indices)
+      if (canMeet(options[0][first].step, options[1][second].step))
+        pairs.push_back({options[0][first], options[1][second]});
+    return pairs;
+  }
 
-    std::set<std::array<Id, kRanks>> futures;
+  void expand(Id visit) {
+    const Position position = visits_[visit].position;
+    std::vector<std::vector<Option>> options(position.job.size());
+    for (std::size_t rank = 0; rank < options.size(); ++rank)
+      for (const Id step : leaving_[position.job[rank]])
+        options[rank].push_back(
+            {step, &outcomeOf(position.reducer[rank], graph_.steps[step].execution)});
+    std::set<ByRank> futures;
     bool any_failed = false;
-    for (const auto &[first, second] : pairs) {
-      const std::array pair{options[0][first], options[1][second]};
-      if (!canMeet(pair[0].step, pair[1].step))
-        continue;
-      if (meet(visit, pair))
-        futures.insert({pair[0].outcome->reducer, pair[1].outcome->reducer});
+    for (Options &run : options.size() == 2 ? pairsOf(options, position.job[0] == position.job[1])
+                                            : runsOf(options)) {
+      if (tells_buckets_apart_)
+        shareBucketOrders(position, run);
+      ByRank future;
+      for (const Option &option : run)
+        future.push_back(option.outcome->reducer);
+      if (meet(visit, run))
+        futures.insert(future);
       else
         any_failed = true;
     }
@@ -171,37 +225,73 @@ private:
       result_.avoidable |= futures.size() > 1 || (any_failed && !futures.empty());
   }
 
-  /// Returns whether both ranks get through the step unharmed.
-  bool meet(Id parent, const std::array<Option, kRanks> &pair) {
-    Visit next{
-        visits_[parent].position, parent, {pair[0].step, pair[1].step}, visits_[parent].depth + 1};
-    const std::array results{&pair[0].outcome->result, &pair[1].outcome->result};
-    // A rank that raises also stalls its peer, but the error is what the user sees.
-    for (int rank = 0; rank < kRanks; ++rank)
-      if (const auto &error = results[rank]->error)
-        // A step's error is the same whichever partner it has.
-        recorded_errors_.insert(&*error).second ? record(*error, rank, next) : markFailed(next);
-    if (results[0]->error || results[1]->error)
-      return false;
-    if (auto stall =
-            compareExchanges({results[0]->exchanges, results[1]->exchanges}, next.position.lead)) {
-      record(*stall, stall->rank, next);
-      return false;
+  /// The first rank of a wrapper's group broadcasts the order in which its own gradients came.
+  void shareBucketOrders(const Position &position, Options &run) {
+    for (std::size_t rank = 1; rank < run.size(); ++rank) {
+      RankState before = *states_[position.reducer[rank]];
+      for (std::size_t wrapper = 0; wrapper < before.size(); ++wrapper)
+        if (const std::vector<Id> members = membersOf(graph_, graph_.wrappers[wrapper].group);
+            !members.empty() && !before[wrapper].is_absent &&
+            run[members.front()].outcome->reducer != kNone)
+          before[wrapper].order = (*states_[run[members.front()].outcome->reducer])[wrapper].order;
+      run[rank].outcome = &outcomeOf(intern(before), graph_.steps[run[rank].step].execution);
     }
+  }
+
+  /// Returns the calls that are left open, or records why the ranks stall and returns kNone.
+  Id matchCollectives(const Options &run, const Visit &at) {
+    const bool is_last =
+        llvm::any_of(run, [&](const Option &each) { return graph_.steps[each.step].closing; });
+    std::vector<Id> key{at.position.open_calls, is_last};
+    std::vector<llvm::ArrayRef<Exchange>> sequences;
+    for (const Option &option : run) {
+      key.push_back(option.outcome->behaviour);
+      sequences.emplace_back(option.outcome->result.exchanges);
+    }
+    if (const auto known = matched_.find(key); known != matched_.end())
+      return known->second;
+    OpenCalls open = open_calls_[at.position.open_calls];
+    if (const auto stall = matchExchanges(graph_, sequences, open, is_last)) {
+      record(*stall, stall->rank, at);
+      return kNone;
+    }
+    return matched_[key] = internOpenCalls(open);
+  }
+
+  /// Returns whether all the ranks get through the step unharmed.
+  bool meet(Id parent, const Options &run) {
+    Visit next{visits_[parent].position, parent, {}, visits_[parent].depth + 1};
+    for (const Option &option : run)
+      next.steps.push_back(option.step);
+    // A rank that raises also stalls the others, but the error is what the user sees.
+    bool raises = false;
+    for (int rank = 0; rank < std::ssize(run); ++rank)
+      if (const auto &error = run[rank].outcome->result.error) {
+        // A step's error is the same whichever partners it has.
+        recorded_errors_.insert(&*error).second ? record(*error, rank, next) : markFailed(next);
+        raises = true;
+      }
+    if (raises)
+      return false;
+    next.position.open_calls = matchCollectives(run, next);
+    if (next.position.open_calls == kNone)
+      return false;
 
     bool diverges = false;
-    for (int rank = 0; rank < kRanks; ++rank) {
-      Failure silent{.kind = Failure::Kind::silent_divergence,
-                     .culprits = results[rank]->unaveraged};
-      for (const Culprit &culprit : results[rank]->unaveraged_if_unused)
-        if (!results[1 - rank]->used[culprit.parameter])
+    for (int rank = 0; rank < std::ssize(run); ++rank) {
+      const StepResult &result = run[rank].outcome->result;
+      Failure silent{.kind = Failure::Kind::silent_divergence, .culprits = result.unaveraged};
+      for (const Culprit &culprit : result.unaveraged_if_unused)
+        if (llvm::none_of(run, [&](const Option &each) {
+              return &each != &run[rank] && each.outcome->result.used[culprit.parameter];
+            }))
           silent.culprits.push_back(culprit);
       if (!silent.culprits.empty()) {
         record(silent, rank, next);
         diverges = true;
       }
-      next.position.job[rank] = graph_.steps[pair[rank].step].after;
-      next.position.reducer[rank] = pair[rank].outcome->reducer;
+      next.position.job[rank] = graph_.steps[run[rank].step].after;
+      next.position.reducer[rank] = run[rank].outcome->reducer;
     }
     next.position.diverged |= diverges;
     enqueue(next);
@@ -227,7 +317,7 @@ private:
     for (const Culprit &culprit : failure.culprits)
       is_new |= known_.insert({kind, culprit.parameter, static_cast<Id>(culprit.why)}).second;
     if (failure.culprits.empty()) {
-      const auto place = [](const auto &waiting) { return waiting ? waiting->stack : kNone; };
+      const auto place = [](const auto &waiting) { return waiting ? waiting->call.stack : kNone; };
       const std::pair<Id, Id> places =
           std::minmax({place(failure.waiting[0]), place(failure.waiting[1])});
       is_new = known_.insert({kind, places.first, places.second}).second;
@@ -237,17 +327,21 @@ private:
     Failure &kept = result_.failures.emplace_back(failure);
     kept.rank = rank;
     for (const Visit *visit = &at; visit->parent != kNone; visit = &visits_[visit->parent])
-      kept.witness.push_back(visit->steps);
+      kept.witness.emplace_back(visit->steps.begin(), visit->steps.end());
     std::reverse(kept.witness.begin(), kept.witness.end());
   }
 
   const Graph &graph_;
   Setting setting_;
+  bool tells_buckets_apart_;
   std::map<Id, std::vector<Id>> leaving_;
   std::vector<Agreed> agreed_;
   std::map<RankState, Id> state_ids_;
   std::vector<const RankState *> states_;
   std::map<std::pair<Id, Id>, Outcome> outcomes_;
+  std::map<std::string, Id> behaviours_, open_call_ids_;
+  std::vector<OpenCalls> open_calls_;
+  std::map<std::vector<Id>, Id> matched_; ///< What matchCollectives gave for each of its cases.
   std::deque<Visit> visits_;
   std::set<Position> seen_;
   std::set<const Visit *> failed_starts_;

@@ -1,4 +1,4 @@
-// Runs two ranks' reducers over the sequences of steps that can occur, breadth first.
+// Runs the ranks' reducers over the sequences of steps that can occur, breadth first.
 #pragma once
 
 #include "flow/usage.h"

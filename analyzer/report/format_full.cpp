@@ -23,7 +23,8 @@ const char *symptomOf(Failure::Kind kind) {
                                         "DDP's constructor raises",
                                         "a rank waits for ever",
                                         "the ranks' collectives do not match: a hang or an abort",
-                                        "no error, but the ranks' gradients differ"};
+                                        "no error, but the ranks' gradients differ",
+                                        "torch raises over a call that it cannot make"};
   return kSymptoms.at(static_cast<std::size_t>(kind));
 }
 

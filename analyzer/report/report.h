@@ -105,6 +105,7 @@ struct TargetReport {
   bool every_path = false; ///< A static analysis, and not a set of runs.
   std::size_t steps_run = 0;
   std::size_t executions = 0;
+  World world;
   std::int64_t last_step = 0;
 
   const ReportedVerdict &verdict(Setting wanted) const {

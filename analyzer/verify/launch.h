@@ -9,7 +9,7 @@ namespace ddplint::verify {
 
 struct LaunchOptions {
   std::string backend = "auto";
-  int ranks = kRanks;
+  int ranks = 2;
   double stall_timeout = 10;
 };
 

@@ -78,6 +78,8 @@ public:
     seen_.could_run = cause != Cause::circumstances;
     seen_.reason = whyNotReached(cause);
     const bool failed = !seen_.isClean();
+    if (seen_.reason.empty() && failed == (run_.predicted == Result::ok))
+      seen_.reason = whyNotComparable();
     if (seen_.reason.empty())
       seen_.status =
           failed == (run_.predicted != Result::ok) ? Status::confirmed : Status::contradicted;
@@ -172,6 +174,18 @@ private:
     if (cause != Cause::none)
       return "the job raised an error that is not one of DDP's";
     return run_.predicted == Result::ok ? "" : whyStillClean();
+  }
+
+  /// How the run differed from the launch that was judged, where that can change the outcome.
+  std::string whyNotComparable() const {
+    if (run_.is_compiled)
+      return "the prediction is for the compiled model, and torch.compile was off";
+    if (run_.expected == Kind::rejected_call && account_.backend != "nccl")
+      return "the prediction is for NCCL and GPUs, and the run was on Gloo";
+    if (run_.world.size > std::ssize(account_.ranks))
+      return "the prediction is for " + std::to_string(run_.world.size) +
+             " ranks; --ranks sets how many are run";
+    return "";
   }
 
   std::string whyStillClean() const {

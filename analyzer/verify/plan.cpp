@@ -48,6 +48,9 @@ void planReplay(const Analysis &analysis, RunPlan &run) {
   const Graph &graph = analysis.graph;
   const Verdict &verdict = analysis.verdict(run.setting);
   run.predicted = verdict.result;
+  run.world = graph.world;
+  run.is_compiled =
+      llvm::any_of(graph.gaps, [](const Gap &gap) { return gap.kind == Gap::Kind::compiled; });
   if (verdict.failures.empty())
     return;
   const Failure &failure = verdict.failures.front();
@@ -56,12 +59,12 @@ void planReplay(const Analysis &analysis, RunPlan &run) {
   bool repeats = true;
   for (const auto &pair : failure.witness) {
     ReplayedStep &replayed = run.witness.emplace_back();
-    for (int rank = 0; rank < kRanks; ++rank) {
+    for (int rank = 0; rank < std::ssize(pair); ++rank) {
       const Step &step = graph.steps[pair[rank]];
       replayed.number = std::max<std::int64_t>(step.number, std::ssize(run.witness));
       replayed.skipped = step.skipped;
-      replayed.ranks[rank] = {step.seed,
-                              is_archive ? archiveSteers(step) : eagerSteers(graph, step)};
+      replayed.ranks.push_back(
+          {step.seed, is_archive ? archiveSteers(step) : eagerSteers(graph, step)});
       repeats &= is_archive ? step.choices.empty() : repeatsExactly(step);
       if (step.epoch >= 0)
         run.short_epochs = graph.short_epochs;
@@ -69,7 +72,7 @@ void planReplay(const Analysis &analysis, RunPlan &run) {
     // One captured process can stand for both ranks, and equal batches would hide a divergence.
     if (is_job && failure.kind == Failure::Kind::silent_divergence &&
         replayed.ranks[0].seed == replayed.ranks[1].seed)
-      replayed.ranks[1 - failure.rank].seed = kNone;
+      replayed.ranks[failure.rank == 0 ? 1 : 0].seed = kNone;
   }
   run.expected = failure.kind;
   run.is_certain = repeats || (!is_archive && verdict.result == Result::fails);

@@ -22,7 +22,7 @@ struct ReplayedStep {
   };
   std::int64_t number = 0;
   std::int64_t skipped = 0;
-  std::array<Part, kRanks> ranks;
+  std::vector<Part> ranks; ///< Of the ranks that capture ran.
 };
 
 struct RunPlan {
@@ -35,6 +35,8 @@ struct RunPlan {
   bool timed = false;
   std::vector<ReplayedStep> witness;
   std::vector<ShortEpoch> short_epochs;
+  World world;
+  bool is_compiled = false; ///< The prediction knows of `torch.compile`, which the ranks leave off.
 
   Result predicted = Result::unknown;
   std::optional<Failure::Kind> expected; ///< The failure that the witness leads to.

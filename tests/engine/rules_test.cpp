@@ -1,6 +1,6 @@
 // fixtures/graphs holds the graph of each rule's bad example.
 #include "engine/graphs.h"
-#include "report/build.h"
+#include "judge/judge.h"
 #include "report/formats.h"
 #include "report/names.h"
 #include "rules/rule.h"

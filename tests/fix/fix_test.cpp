@@ -3,7 +3,7 @@
 #include "fix/parts.h"
 #include "fix/proposal.h"
 #include "fix/splice.h"
-#include "report/build.h"
+#include "judge/judge.h"
 
 #include <gtest/gtest.h>
 

@@ -4,7 +4,7 @@
 #include "explain/read_log.h"
 #include "explain/write_explanation.h"
 #include "graph/graph_file.h"
-#include "report/build.h"
+#include "judge/judge.h"
 #include "report/formats.h"
 #include "support/error.h"
 #include "support/files.h"

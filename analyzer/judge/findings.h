@@ -6,10 +6,7 @@
 
 namespace ddplint {
 
-std::vector<Finding> collectFindings(const Analysis &analysis);
-
-/// The parameters that never train under `setting`, although the job runs.
-std::vector<Id> untrainedParameters(const Analysis &analysis, Setting setting);
+std::vector<Finding> collectFindings(Evidence &evidence);
 
 Place placeOf(const Graph &graph, Id stack, Pointer::Pick pick = Pointer::Pick::innermost);
 

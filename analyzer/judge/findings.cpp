@@ -1,4 +1,4 @@
-#include "report/findings.h"
+#include "judge/findings.h"
 
 #include "rules/evidence.h"
 
@@ -34,11 +34,22 @@ std::string inflect(std::string_view pattern, const std::vector<ReportedParamete
 
 class Collector {
 public:
-  explicit Collector(const Analysis &analysis) : evidence_(analysis), graph_(analysis.graph) {}
+  explicit Collector(Evidence &evidence) : evidence_(evidence), graph_(evidence.graph) {}
+
+  void inspect(Setting setting) {
+    for (const Rule &rule : allRules())
+      if (rule.inspect != nullptr)
+        rule.inspect(evidence_, setting, [&](const Diagnosis &diagnosis, Id parameter) {
+          merge(rule.name, diagnosis,
+                {.setting = setting,
+                 .culprit = parameter == kNone ? std::nullopt : std::optional(Culprit{parameter})},
+                Finding::Severity::warning, false);
+        });
+  }
 
   void add(const Symptom &symptom, Finding::Severity severity, bool doubtful = false) {
     for (const Rule &rule : allRules())
-      if (const auto diagnosis = rule.diagnose(evidence_, symptom))
+      if (const auto diagnosis = rule.diagnose ? rule.diagnose(evidence_, symptom) : std::nullopt)
         return merge(rule.name, *diagnosis, symptom, severity, doubtful);
     merge(kUnexplained,
           {.message = std::string("DDP fails with ") + name(symptom.failure->kind) +
@@ -103,25 +114,24 @@ private:
         note(draft.finding, {own, "your code gets there from here"});
     note(draft.finding, {place, diagnosis.place.text});
     for (const Pointer &pointer : diagnosis.notes)
-      // A note that merely points is worth nothing without its line.
-      if (siteOf(graph_, pointer.stack) != nullptr ||
-          !llvm::StringRef(pointer.text).contains(" here"))
-        note(draft.finding, {placeOf(graph_, pointer.stack, pointer.pick), pointer.text}, added);
+      if (siteOf(graph_, pointer.stack) != nullptr || pointer.stands_alone)
+        note(draft.finding, {placeOf(graph_, pointer.stack, pointer.pick), pointer.text}, added,
+             pointer.stands_alone);
   }
 
   /// The first diagnosis says all that it has to say. Later ones only add lines not yet shown.
-  static void note(Finding &finding, const Note &note, bool first = false) {
+  static void note(Finding &finding, const Note &note, bool first = false,
+                   bool stands_alone = false) {
     const auto repeats = [&](const Note &shown) {
-      const bool points = llvm::StringRef(note.message).contains(" here");
       return shown.place.sameLine(note.place) &&
-             (!first || points || shown.message == note.message);
+             (!first || !stands_alone || shown.message == note.message);
     };
     if (finding.notes.size() < kMaxNotes && (first || !note.place.file.empty()) &&
         !repeats(finding.location) && llvm::none_of(finding.notes, repeats))
       finding.notes.push_back(note);
   }
 
-  Evidence evidence_;
+  Evidence &evidence_;
   const Graph &graph_;
   std::vector<Draft> drafts_;
   std::map<std::tuple<std::string, Finding::Severity, std::string, std::string, int>, std::size_t>
@@ -138,25 +148,6 @@ void addFailures(Collector &collector, Setting setting, const std::vector<Failur
       collector.add({.setting = setting, .failure = &failure, .culprit = culprit}, severity,
                     doubtful);
   }
-}
-
-void addWarnings(Collector &collector, const Analysis &analysis, Setting setting) {
-  const auto warn = [&](Symptom::Kind kind, std::optional<Culprit> culprit) {
-    collector.add({kind, setting, nullptr, culprit}, Finding::Severity::warning);
-  };
-  for (const Id parameter : untrainedParameters(analysis, setting))
-    warn(Symptom::Kind::untrained, Culprit{parameter});
-  if (analysis.verdict(setting).result != Result::ok)
-    return;
-  const Verdict &plain = analysis.verdict(Setting::plain);
-  if (setting == Setting::find_unused_parameters && plain.result == Result::ok &&
-      plain.doubtful.empty())
-    warn(Symptom::Kind::needless_flag, std::nullopt);
-  const Graph &graph = analysis.graph;
-  for (std::size_t id = 0; id < graph.parameters.size(); ++id)
-    if (graph.parameters[id].owner == Parameter::Owner::outside &&
-        analysis.usage.gradient[id] != Gradient::never)
-      warn(Symptom::Kind::unwrapped, Culprit{static_cast<Id>(id)});
 }
 
 } // namespace
@@ -176,25 +167,13 @@ Place placeOf(const Graph &graph, Id stack, Pointer::Pick pick) {
   return {file.path, frame->line, frame->column, frame->end_column, frame->text, file.library};
 }
 
-std::vector<Id> untrainedParameters(const Analysis &analysis, Setting setting) {
-  std::vector<Id> untrained;
-  if (analysis.verdict(setting).result != Result::ok)
-    return untrained;
-  const Evidence evidence(analysis);
-  for (const Id parameter : analysis.graph.wrappers.front().parameters)
-    // Whoever froze it did not want it to train.
-    if (analysis.usage.gradient[parameter] == Gradient::never &&
-        evidence.change(parameter, {ParameterChange::Kind::freeze}) == nullptr)
-      untrained.push_back(parameter);
-  return untrained;
-}
-
-std::vector<Finding> collectFindings(const Analysis &analysis) {
-  Collector collector(analysis);
+std::vector<Finding> collectFindings(Evidence &evidence) {
+  const Analysis &analysis = evidence.analysis;
+  Collector collector(evidence);
   for (const Setting setting : kSettings) {
     addFailures(collector, setting, analysis.verdict(setting).failures, false);
     addFailures(collector, setting, analysis.verdict(setting).doubtful, true);
-    addWarnings(collector, analysis, setting);
+    collector.inspect(setting);
   }
   return collector.finish();
 }

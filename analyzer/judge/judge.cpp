@@ -1,6 +1,8 @@
-#include "report/build.h"
+#include "judge/judge.h"
 
-#include "report/findings.h"
+#include "graph/gaps.h"
+#include "judge/findings.h"
+#include "rules/evidence.h"
 
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringRef.h>
@@ -35,8 +37,8 @@ std::int64_t stepOf(const Graph &graph, const Failure &failure) {
 std::vector<WitnessStep> witnessOf(const Graph &graph, const Failure &failure) {
   std::vector<WitnessStep> witness;
   for (std::size_t position = 0; position < failure.witness.size(); ++position)
-    for (int rank = 0; rank < kRanks; ++rank) {
-      WitnessStep step{numberOf(graph, failure, position), rank};
+    for (int rank = 0; rank < std::ssize(graph.world.ranks); ++rank) {
+      WitnessStep step{numberOf(graph, failure, position), graph.world.ranks[rank]};
       for (const Choice &choice : graph.steps[failure.witness[position][rank]].choices)
         if (choice.source != Choice::Source::exchange)
           step.choices.push_back(
@@ -47,11 +49,12 @@ std::vector<WitnessStep> witnessOf(const Graph &graph, const Failure &failure) {
   return witness;
 }
 
-ReportedVerdict reportVerdict(const Analysis &analysis, Setting setting) {
+ReportedVerdict reportVerdict(const Evidence &evidence, Setting setting) {
+  const Analysis &analysis = evidence.analysis;
   const Verdict &verdict = analysis.verdict(setting);
   ReportedVerdict reported{.setting = setting,
                            .result = verdict.result,
-                           .untrained = untrainedParameters(analysis, setting).size(),
+                           .untrained = evidence.untrained(setting).size(),
                            .limits = notesOf(analysis.graph, verdict.limits)};
   for (const Failure &failure : verdict.failures)
     if (!llvm::is_contained(reported.failures, failure.kind))
@@ -77,32 +80,39 @@ bool isNewerThanTested(llvm::StringRef torch_version) {
 } // namespace
 
 TargetReport buildReport(std::string target, const Graph &graph, Setting setting) {
-  const Analysis analysis = analyse(graph);
+  return buildReport(std::move(target), analyse(graph), setting);
+}
+
+TargetReport buildReport(std::string target, const Analysis &analysis, Setting setting) {
+  const Graph &graph = analysis.graph;
+  Evidence evidence(analysis);
   const bool is_script = graph.front_end == Graph::FrontEnd::script;
   TargetReport report{.target = std::move(target),
                       .setting = is_script ? graph.wrappers.front().setting : setting,
-                      .findings = collectFindings(analysis),
-                      .caveats = notesOf(graph, graph.caveats),
+                      .findings = collectFindings(evidence),
+                      .caveats = notesOf(graph, caveatsOf(graph)),
                       .every_path = graph.front_end == Graph::FrontEnd::torchscript,
                       .steps_run = graph.steps.size(),
-                      .executions = graph.executions.size()};
+                      .executions = graph.executions.size(),
+                      .world = graph.world};
   if (isNewerThanTested(graph.torch_version))
     report.caveats.push_back(
         {.message =
              "torch " + graph.torch_version +
              " is newer than any that ddplint was compared with; `ddplint verify` asks its DDP"});
   for (const Setting each : kSettings)
-    report.verdicts.push_back(reportVerdict(analysis, each));
+    report.verdicts.push_back(reportVerdict(evidence, each));
   for (const Step &step : graph.steps)
     report.last_step = std::max(report.last_step, step.number);
 
   const Verdict &plain = analysis.verdict(Setting::plain);
+  const bool gave_up = !limitsOf(graph).empty();
   const bool never_ran =
       !plain.failures.empty() && plain.failures[0].kind == Failure::Kind::refused;
   for (const Id id : graph.wrappers.front().parameters) {
     Gradient gradient = analysis.usage.gradient[id];
     // "Always" and "never" are claims about the steps that were not explored, too.
-    if (never_ran || (!graph.limits.empty() && gradient != Gradient::sometimes))
+    if (never_ran || (gave_up && gradient != Gradient::sometimes))
       gradient = Gradient::unknown;
     report.parameters.push_back(
         {graph.parameters[id].name, static_cast<Id>(report.parameters.size()), gradient});

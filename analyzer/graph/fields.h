@@ -40,7 +40,8 @@ void fields(Is<Frame> auto &x, auto &&f) {
 }
 void fields(Is<Parameter> auto &x, auto &&f) {
   f({"name"}, x.name); f({"owner"}, x.owner); f({"sparse"}, x.sparse); f({"lazy"}, x.lazy);
-  f(stackField("frozen_at"), x.frozen_at); f({"bytes"}, x.bytes); f({"dtype"}, x.dtype);
+  f(stackField("frozen_at"), x.frozen_at); f({"bytes"}, x.bytes);
+  f({"is_shard"}, x.is_shard); f({"dtype"}, x.dtype);
 }
 void fields(Is<Attribute> auto &x, auto &&f) {
   f({"name"}, x.name); f(stackField("defined_at"), x.defined_at);

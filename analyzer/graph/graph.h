@@ -46,6 +46,8 @@ struct Parameter {
   bool lazy = false;    ///< Not yet initialized at the wrap.
   Id frozen_at = kNone; ///< The stack that froze it before the wrap.
   std::int64_t bytes = 0;
+  /// DDP ignores it, and it starts with other values on each rank, so it is no replica.
+  bool is_shard = false;
   std::string dtype; ///< Each has buckets of its own.
 };
 

@@ -59,7 +59,8 @@ public:
 
 private:
   void consume(Id parameter) {
-    if (const auto local = std::exchange(step_.gradients[parameter].local, std::nullopt))
+    if (const auto local = std::exchange(step_.gradients[parameter].local, std::nullopt);
+        local && !step_.graph.parameters[parameter].is_shard)
       unaveraged_.push_back(*local);
   }
 

@@ -5,6 +5,8 @@
 #include "support/error.h"
 #include "support/files.h"
 
+#include <llvm/ADT/StringExtras.h>
+
 #include <llvm/ADT/StringRef.h>
 
 #include <cerrno>
@@ -97,6 +99,7 @@ std::vector<std::string> Sandbox::variables() const {
   const std::string others = environmentValue("LD_PRELOAD");
   return {"LD_PRELOAD=" + library_.string() + (others.empty() ? "" : " " + others),
           "DDPLINT_SANDBOX=" + (root_ / "start.view").string(),
+          "DDPLINT_LIBRARIES=" + llvm::join(libraryFolders(), "\n"),
           "DDPLINT_BYTECODE=" + bytecode_.string()};
 }
 

@@ -40,6 +40,8 @@ Json runJson(const RunPlan &run) {
           {"setting", name(run.setting)},
           {"steps", run.steps},
           {"witness", witness},
+          {"witness_ranks", run.world.ranks},
+          {"ranks_per_node", run.world.ranks_per_node},
           {"timed", run.timed},
           {"overlay", run.overlay},
           {"loss", run.options.loss},

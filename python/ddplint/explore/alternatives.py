@@ -3,30 +3,28 @@
 from __future__ import annotations
 
 import itertools
-import re
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
 from ddplint.explore import trials
 from ddplint.explore.graph_writer import GraphWriter
-from ddplint.explore.protocol import ParameterKey, Record
+from ddplint.explore.protocol import Error, Gap, ParameterKey, Record
 from ddplint.explore.ranks import Ranks
 from ddplint.explore.steering import MAX_STEERED_TRIALS, Steering
 from ddplint.explore.trials import Source, Trial
 from ddplint.observe.sites import Frame
 
-OPTIONAL_OPERATIONS = 100_000
-"""What resampling, pairs and forced branches may cost at one step."""
 MAX_FORKED_STEPS = 12
 DRY_SAMPLES, MAX_SAMPLES, SAMPLES_FOR_SIBLINGS = 8, 40, 160
 STEPS_AFTER_CHANGE = 2
-"""How far to follow an alternative that leaves another state than the spine does."""
-_REFUSAL = re.compile(r"the \w+ (called sys\.exit|raised (StopIteration|(Assertion|Value|Index|Key)Error)\b)")
+"""How far to follow an alternative that leaves another state than the natural step does."""
 
 
 @dataclass
-class SpineStep:
+class NaturalStep:
+    """A step as it ran with nothing steered, between the states `before` and `after` of each rank."""
+
     number: int
     skipped: int
     records: list[Record]
@@ -46,16 +44,12 @@ class Alternatives:
         self._kinds_varied = 0
         self._spare_samples = SAMPLES_FOR_SIBLINGS
 
-    def run(self, trial: Trial, skipped: int = 0) -> list[Record]:
-        records = self.ranks.step([trial.plan(rank, skipped) for rank in range(self.ranks.count)])
+    def run(self, trial: Trial, skipped: int = 0, stops_at_error: bool = False) -> list[Record]:
+        records = self.ranks.step([trial.plan(rank, skipped) for rank in range(self.ranks.count)], stops_at_error)
         for record in records:
             for site, decision in record.decisions.items():
                 self._outcomes[site] |= set() if trial.forced else decision.outcomes
         return records
-
-    def budget(self, record: Record) -> int:
-        """How many optional trials of each sort a step like this gets."""
-        return max(OPTIONAL_OPERATIONS // max(record.operations, 1), DRY_SAMPLES)
 
     def is_new_kind(self, records: list[Record]) -> bool:
         """Whether a step has something to vary, and is unlike those that were varied so far."""
@@ -64,23 +58,21 @@ class Alternatives:
     def mark_as_varied(self, records: list[Record]) -> None:
         self._features |= _features(records)
 
-    def try_all(self, step: SpineStep) -> None:
+    def try_all(self, step: NaturalStep, budget: int) -> None:
+        """`budget` is how many resamples it may try, and as many pairs and forced branches."""
         self._shapes, self.routines = _shapes(step.records), {}
         self._kinds_varied += 1
         if self._kinds_varied > MAX_FORKED_STEPS:
-            self.writer.give_up(
-                f"the job has more than {MAX_FORKED_STEPS} kinds of steps with random branches"
-            )
+            self.writer.note(Gap("budget", f"the job has more than {MAX_FORKED_STEPS} kinds of steps with random branches"))
             return
         self.mark_as_varied(step.records)
         self._steer(step)
-        budget = self.budget(step.records[0])
         self._resample(step, budget)
         pairs = trials.pairs(trials.sources(step.records))
         for trial in itertools.islice(itertools.chain(self._forcings(step), pairs), budget):
             self.attempt(step, trial)
 
-    def _resample(self, step: SpineStep, budget: int) -> None:
+    def _resample(self, step: NaturalStep, budget: int) -> None:
         reads = [_reads(record) for record in step.records]
         dry = 0
         for sample in range(1, budget + 1):
@@ -92,14 +84,14 @@ class Alternatives:
                     break
                 self._spare_samples -= 1
 
-    def _steer(self, step: SpineStep) -> None:
+    def _steer(self, step: NaturalStep) -> None:
         steering = Steering(step.records)
         for trial in steering:
             steering.note(trial, self.attempt(step, trial))
         if steering.is_cut_short:
-            self.writer.give_up(f"the job's random branches need more than {MAX_STEERED_TRIALS} trials")
+            self.writer.note(Gap("budget", f"the job's random branches need more than {MAX_STEERED_TRIALS} trials"))
 
-    def _forcings(self, step: SpineStep) -> list[Trial]:
+    def _forcings(self, step: NaturalStep) -> list[Trial]:
         """The other side of each test on data that has only ever gone one way."""
         found = []
         for rank, record in enumerate(step.records):
@@ -109,12 +101,12 @@ class Alternatives:
                     found.append(Trial(forced=((Source(site, (rank,)), True not in self._outcomes[site]),)))
         return found
 
-    def attempt(self, step: SpineStep, trial: Trial) -> list[Record]:
+    def attempt(self, step: NaturalStep, trial: Trial) -> list[Record]:
         self.ranks.branch()
         records = self.run(trial, step.skipped)
         can_undo = all(record.can_undo for record in records)
-        if failed := has_failed(records):
-            self._note_failure(records, step.number, trial)
+        if error := first_error(records):
+            self._note_failure(error, step.number, trial)
         else:
             self._shapes |= _shapes(records)
             self.mark_as_varied(records)
@@ -126,51 +118,38 @@ class Alternatives:
                 self._follow(step, trial, records)
                 can_undo = False
         # A fork costs more than a small step, so one is reused while its steps leave nothing behind.
-        stateless = not any(r.changed_state or r.has_schedule for r in (*records, *step.records))
-        if any(record.error for record in records) or not (stateless or can_undo):
+        stateless = not any(r.changed_state or r.progress.has_schedule for r in (*records, *step.records))
+        if any(record.error or record.is_stalled for record in records) or not (stateless or can_undo):
             self.ranks.rewind()
         elif not stateless:
             self.ranks.undo()
-        return [] if failed else records
+        return [] if error else records
 
-    def _follow(self, step: SpineStep, trial: Trial, records: list[Record]) -> None:
+    def _follow(self, step: NaturalStep, trial: Trial, records: list[Record]) -> None:
         before = step.before
         for later in range(STEPS_AFTER_CHANGE + 1):
             if later:
                 records = self.run(Trial(sample=trial.sample))
-            if later and has_failed(records):
-                self._note_failure(records, step.number + later, trial)
+            if later and (error := first_error(records)):
+                self._note_failure(error, step.number + later, trial)
                 return
             after = self.writer.new_states()
             self.writer.add(records, before, after, step.number + later, Trial() if later else trial)
-            if any(record.error or record.is_last for record in records):
+            if any(record.error or record.is_last or record.is_stalled for record in records):
                 return
             before = after
 
-    def _note_failure(self, records: list[Record], number: int, trial: Trial) -> None:
+    def _note_failure(self, error: Error, number: int, trial: Trial) -> None:
         if trial.forced:  # No data is known to go that way.
             return
-        if is_refusal(error := first_error(records)):
-            self.writer.remark(f"some draws were not followed: {error}", hides_branches=True)
+        if error.kind == "other":  # It may hide code that does run on a GPU.
+            self.writer.note(Gap("raised", f"with other draws in step {number}, {error.headline}", error.stack))
         else:
-            self.writer.give_up(f"with other draws in step {number}, {error}")
+            self.writer.note(Gap("declined", f"some draws were not followed: {error.headline}", error.stack))
 
 
-def first_error(records: list[Record]) -> str:
-    return next(record.error for record in records if has_failed([record])).splitlines()[0]
-
-
-def is_refusal(error: str) -> bool:
-    """Whether the job itself declined to go on: a check of its own fired, or its data ran out.
-
-    Real training would end there too. Any other error may hide code that does run on a GPU.
-    """
-    return bool(_REFUSAL.match(error))
-
-
-def has_failed(records: list[Record]) -> bool:
-    """After a collective that got no answer, an error is part of what is being recorded."""
-    return any(record.error and not record.unanswered for record in records)
+def first_error(records: list[Record]) -> Error | None:
+    return next((record.error for record in records if record.has_failed), None)
 
 
 def _features(records: list[Record]) -> set[Any]:

@@ -9,46 +9,41 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-import torch
-
 from ddplint.explore.guards import GuardFinder
-from ddplint.explore.protocol import RANKS, Arcs, Fields, Owner, ParameterKey, Plan, Record
+from ddplint.explore.protocol import Arcs, Fields, Gap, Layout, Owner, ParameterKey, Plan, Record, WrapperKey
 from ddplint.explore.trials import EDGE, Trial
 from ddplint.observe.branches import count_branches, files_with_forks
 from ddplint.observe.sites import Frame, Stack, is_library
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class GraphWriter:
-    def __init__(self, ranks: int, front_end: str = "eager") -> None:
-        self.front_end = front_end
-        self.epoch = -1
-        """Of the steps that are added next, where epochs were shortened."""
+    def __init__(self, layout: Layout, front_end: str, torch_version: str) -> None:
+        self.layout, self.front_end, self.torch_version = layout, front_end, torch_version
         self.short_epochs: list[Fields] = []
+        """Once this is set, the steps that are added are those of shortened epochs."""
         self.owners: dict[str, Owner] = {}
-        self._ranks = ranks
+        self._ranks = len(layout.ranks)
         self._state_ids = itertools.count()
         self.starts = self.new_states()
         self._stacks: dict[Stack, int] = {}
         self._parameter_ids: dict[ParameterKey, int] = {}
         self._parameters: dict[ParameterKey, Fields] = {}
-        self._wrappers: dict[int, Fields] = {}
+        self._wrappers: dict[WrapperKey, Fields] = {}
+        self._groups: dict[str, Fields] = {}
         self._executions: dict[str, int] = {}
         self._steps: list[tuple[Fields, Arcs]] = []
         self._used_everywhere: set[ParameterKey] | None = None
         """Read, and in the graph, in every step."""
-        self._limits: list[Fields] = []
-        self._caveats: list[Fields] = []
+        self._shards: set[ParameterKey] = set()
+        self._gaps: dict[Gap, None] = {}
 
     def new_states(self) -> list[int]:
         return [next(self._state_ids) for _ in range(self._ranks)]
 
-    def give_up(self, message: str) -> None:
-        _add_once(self._limits, {"message": message})
-
-    def remark(self, message: str, hides_branches: bool = False) -> None:
-        _add_once(self._caveats, {"message": message, "hides_branches": hides_branches})
+    def note(self, gap: Gap) -> None:
+        self._gaps[gap] = None
 
     def add(
         self, records: list[Record], before: list[int], after: list[int], number: int, trial: Trial
@@ -57,9 +52,8 @@ class GraphWriter:
         for rank, record in enumerate(records):
             self._merge_tables(record)
             choices = list(_choices(record, trial.plan(rank)))
-            if (
-                self._ranks > 1
-            ):  # Each rank's values came from the other's, so only these two belong together.
+            # Each rank's values came from the others', so only these steps belong together.
+            if self._ranks > 1:
                 choices.append({"source": "exchange", "outcome": pairing, "by_rank": False})
             step = {
                 "before": before[rank],
@@ -70,8 +64,8 @@ class GraphWriter:
                 "seed": record.seed,
                 "skipped": record.skipped,
             }
-            if self.epoch >= 0:
-                step["epoch"] = self.epoch
+            if self.short_epochs:
+                step["epoch"] = max(records[0].progress.epoch, 0)
             if _is_closing(record):
                 step["closing"] = True
             self._steps.append((step, record.arcs))
@@ -80,30 +74,25 @@ class GraphWriter:
         for key, fields in record.parameters.items():
             self._parameter_ids.setdefault(key, len(self._parameter_ids))
             self._parameters[key] = fields
-        for position, fields in enumerate(record.wrappers):
-            known = self._wrappers.setdefault(position, dict(fields))
+        for wrapper, fields in record.wrappers.items():
+            known = self._wrappers.setdefault(wrapper, dict(fields))
             if known["shapes"] != fields["shapes"]:
                 known["differs_by_rank"] = True
-        for limit in record.limits:
-            _add_once(self._limits, limit)
-        for caveat in record.caveats:
-            self.remark(caveat)
+            first_values = known["first_values"]
+            self._shards.update(key for key, value in fields["first_values"].items() if first_values.get(key) != value)
+        self._groups.update({group["id"]: group for group in record.groups})
+        self._gaps.update(dict.fromkeys(record.gaps))
         if not _is_closing(record):
             used = {read["parameter"] for read in record.execution["reads"]}
             used &= {node for node in record.execution["nodes"] if isinstance(node, ParameterKey)}
             self._used_everywhere = used if self._used_everywhere is None else self._used_everywhere & used
-        if record.in_eval_mode is not None:
-            module = f"`{record.in_eval_mode}`" if record.in_eval_mode else "the model"
-            self.remark(
-                f"{module} is in eval mode, which hides branches that only training takes, such as "
-                "LayerDrop; call .train() if it should train",
-                hides_branches=True,
-            )
 
     def _dump(self, value: Any) -> str:
         def intern(item: Any) -> int:
             if isinstance(item, ParameterKey):
                 return self._parameter_ids[item]
+            if isinstance(item, WrapperKey):
+                return list(self._wrappers).index(item)
             return self._stacks.setdefault(item, len(self._stacks)) if item.frames else -1
 
         return json.dumps(value, default=intern, separators=(",", ":"))
@@ -118,6 +107,8 @@ class GraphWriter:
         }
         files |= {file for arcs in every for file in arcs if not is_library(file)}
         counts = [count_branches(arcs, files) for arcs in every]
+        sites = {site for count in counts for site in count}
+        varying = {site for site in sites if any(count.get(site) != counts[0].get(site) for count in counts)}
         for count in counts:
             yield [
                 {
@@ -128,7 +119,7 @@ class GraphWriter:
                 }
                 for site, ways in count.items()
                 if (ways.taken and ways.not_taken and not ways.is_loop)
-                or any(other.get(site) != ways for other in counts)
+                or site in varying
             ]
 
     def _attributes(self) -> Iterator[Fields]:
@@ -155,8 +146,11 @@ class GraphWriter:
             yield attribute
 
     def text(self) -> str:
-        def without(fields: Fields, name: str) -> Fields:
-            return {key: value for key, value in fields.items() if key != name}
+        def without(fields: Fields, *names: str) -> Fields:
+            return {key: value for key, value in fields.items() if key not in names}
+
+        # One process that stood for all the ranks is judged as two, each of which takes any of its steps.
+        ranks = (0, 1) if self.layout.is_alone else self.layout.ranks
 
         steps = zip(self._steps, self._branches(), strict=True)
         body = self._dump(
@@ -164,15 +158,16 @@ class GraphWriter:
                 "format": "ddplint-graph",
                 "version": FORMAT_VERSION,
                 "front_end": self.front_end,
-                "torch_version": torch.__version__,
-                "parameters": [without(self._parameters[key], "defined_at") for key in self._parameter_ids],
+                "torch_version": self.torch_version,
+                "parameters": [without(self._parameters[key], "defined_at") | {"is_shard": key in self._shards} for key in self._parameter_ids],
                 "attributes": list(self._attributes()),
-                "wrappers": [without(wrapper, "shapes") for wrapper in self._wrappers.values()],
+                "wrappers": [without(wrapper, "shapes", "first_values") for wrapper in self._wrappers.values()],
                 "steps": [{**step, "branches": branches} for (step, _), branches in steps],
-                "starts": [(self.starts * RANKS)[:RANKS]],
+                "starts": [(self.starts * 2)[: len(ranks)]],
+                "world": {**vars(self.layout), "ranks": ranks},
+                "groups": list(self._groups.values()),
                 "short_epochs": self.short_epochs,
-                "limits": self._limits,
-                "caveats": self._caveats,
+                "gaps": [gap._asdict() for gap in self._gaps],
             }
         )
         # The executions are text already, and the tables are complete only now.
@@ -203,11 +198,6 @@ def _is_closing(record: Record) -> bool:
 
 def _printable(path: str) -> str:
     return path.encode(errors="replace").decode()
-
-
-def _add_once(remarks: list[Fields], remark: Fields) -> None:
-    if remark not in remarks:
-        remarks.append(remark)
 
 
 def _choices(record: Record, plan: Plan) -> Iterator[Fields]:

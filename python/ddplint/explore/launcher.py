@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import gc
 import os
-import signal
 from pathlib import Path
 
 import torch
 
-from ddplint.explore import worker
-from ddplint.explore.explorer import Explorer, NeedsRealWeights
-from ddplint.explore.protocol import RANKS, Job, NeedsSecondRank
-from ddplint.explore.ranks import Ranks
+from ddplint.explore import scheduler
+from ddplint.explore.protocol import Job, Layout
 from ddplint.host import overlay, processes, tasks
 from ddplint.host.dependencies import dependencies
-from ddplint.observe import branches
+from ddplint.observe import branches, job_rank
 from ddplint.observe.python_draws import PythonDraws
-from ddplint.patches import hub, saving
+from ddplint.patches import stand_ins
 from ddplint.programs.preload import preload
 
 
@@ -28,8 +24,7 @@ def capture_all(jobs: list[Job], folder: Path, timeout: float) -> None:
     torch.set_num_threads(1)  # A thread pool does not survive a fork.
     draws = PythonDraws()
     draws.install()
-    hub.allow_reading()
-    saving.install()
+    stand_ins.install()
     preload([job.target for job in jobs])
     gc.freeze()
     gc.enable()
@@ -46,24 +41,8 @@ def _begin(job: Job, stem: Path, draws: PythonDraws, deadline: float) -> str:
         overlay.install(job.overlay)
         branches.parse.cache_clear()
     dependencies.begin_job(stem.with_suffix(".reads"))
-    return _capture(job, draws, deadline)
-
-
-def _capture(job: Job, draws: PythonDraws, deadline: float) -> str:
-    count = 1
-    while True:
-        os.ftruncate(1, 0)
-        ranks = Ranks(count, deadline)
-        if role := ranks.start():
-            for number in (signal.SIGTERM, signal.SIGALRM):
-                signal.signal(number, signal.SIG_DFL)
-            processes.end_after(functools.partial(worker.serve, job, *role, draws, alone=count == 1))
-        try:
-            ranks.collect()  # Each answers once it has built the job.
-            return Explorer(ranks, may_use_real_weights=job.weights == "auto").explore().text()
-        except NeedsSecondRank:
-            count = RANKS
-        except NeedsRealWeights:
-            job = dataclasses.replace(job, weights="real")
-        finally:
-            ranks.close()
+    alone = Layout(size=2, ranks_per_node=2, ranks=(0,))
+    result = scheduler.explore(scheduler.JOB, alone, torch.__version__, deadline, job.weights == "auto")
+    if isinstance(result, str):
+        return result
+    processes.end_after(functools.partial(job_rank.serve, job, result, draws))

@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple
 
 from ddplint.observe.sites import Frame, Stack
 
-RANKS = 2
-OUT_OF_TIME = "the job did not finish in time; --timeout sets the limit"
+MAX_STEERED_ELEMENTS = 4096
+"""A larger draw is only resampled."""
 Fields = dict[str, Any]
 """An object of the graph file, with stacks and parameter keys still in place of their ids."""
 Arcs = dict[str, Counter[tuple[int, int]]]
@@ -17,8 +17,90 @@ Arcs = dict[str, Counter[tuple[int, int]]]
 Weights = Literal["auto", "hollow", "real"]
 
 
-class NeedsSecondRank(Exception):
-    """The job can tell the ranks apart, so one process cannot stand for both."""
+GapKind = Literal[
+    "unmodelled", "budget", "raised", "declined", "not_forced", "not_reached", "eval_mode", "data_ran_out",
+    "stand_in", "compiled",
+]  # fmt: skip
+"""analyzer/graph/graph.h explains each, and gaps.cpp beside it says what it means for a verdict."""
+
+
+class Gap(NamedTuple):
+    kind: GapKind
+    message: str
+    stack: Stack = Stack()
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The launch's ranks, and which of them are run."""
+
+    size: int
+    ranks_per_node: int
+    ranks: tuple[int, ...]
+
+    @property
+    def is_alone(self) -> bool:
+        """One process stands for all the ranks, until the job does anything that tells them apart."""
+        return len(self.ranks) == 1
+
+
+@dataclass
+class Restart(Exception):
+    """The ranks must start anew, with more processes or with real weights."""
+
+    ranks: tuple[int, ...] = ()
+    """To be run beside those that are."""
+    size: int | None = None
+    """Of the world, where the script starts another than its launcher announced."""
+    real_weights: bool = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Restart, (self.ranks, self.size, self.real_weights)
+
+
+@dataclass(frozen=True)
+class Issue:
+    """A rank's part in a collective or a message. Ranks are positions among those that are run."""
+
+    number: int
+    """The rank's own, by which it waits for the result."""
+    group: str
+    members: tuple[int, ...]
+    signature: str
+    values: Any = None
+    sends: bool | None = None
+    """None for a collective."""
+    peer: int = -1
+    is_offer: bool = False
+    """Only its values matter, as with gradients: the engine works out whether DDP would wait."""
+    is_awaited: bool = True
+    """A real rank could not end its step before the others have joined."""
+
+
+LoaderName = tuple[str, int, str]
+"""The file and line that made a DataLoader, and its dataset's class."""
+
+
+@dataclass
+class LoaderFacts:
+    length: int | None = None
+    odd_batches: list[int] = field(default_factory=list)
+    """The position of the first batch of each further kind."""
+    batches_per_step: int = 0
+    steps: int = 0
+
+
+@dataclass(frozen=True)
+class ShortEpoch:
+    """How to shorten a loader that the script trains on."""
+
+    real_length: int | None
+    """On the rank that has the fewest batches."""
+    batches_per_step: int
+    odd_batches: tuple[int, ...]
+
+
+Shortening = dict[LoaderName, ShortEpoch]
 
 
 @dataclass(frozen=True)
@@ -35,6 +117,14 @@ class ParameterKey:
 
     name: str
     generation: int = 0
+
+
+@dataclass(frozen=True)
+class WrapperKey:
+    """Names a wrapper alike in every process of its group."""
+
+    position: int
+    group: str
 
 
 class Steer(NamedTuple):
@@ -91,15 +181,50 @@ class Decision:
 
 
 @dataclass
+class Progress:
+    """What a program knows of its own schedule at the end of a step."""
+
+    thresholds: set[int] = field(default_factory=set)
+    """In how many ticks a counter will reach a value that it was compared with."""
+    has_schedule: bool = False
+    """It has a counter or an iterator, so later steps may differ."""
+    ticked: bool = True
+    """The counters were read: after each step, or once for each shortened epoch."""
+    epoch: int = -1
+    horizon: int | None = None
+    """How many ticks its loops will run in all, if they tell."""
+    loaders: dict[LoaderName, LoaderFacts] = field(default_factory=dict)
+    backwards: int = 0
+
+
+@dataclass(frozen=True)
+class Error:
+    """What a rank raised."""
+
+    text: str
+    kind: Literal["exhausted", "declined", "other"] = "other"
+    """Its data ran out, or a check of its own fired. Real training would end there too."""
+    stack: Stack = field(default_factory=Stack)
+    event: Fields | None = None
+    """For the graph, if it is torch's own refusal of what the job asked."""
+
+    @property
+    def headline(self) -> str:
+        return self.text.splitlines()[0]
+
+
+@dataclass
 class Record:
     """One rank's account of one step."""
 
     execution: Fields = field(default_factory=dict)
     parameters: dict[ParameterKey, Fields] = field(default_factory=dict)
-    wrappers: list[Fields] = field(default_factory=list)
+    wrappers: dict[WrapperKey, Fields] = field(default_factory=dict)
+    groups: list[Fields] = field(default_factory=list)
     draws: dict[Frame, Draw] = field(default_factory=dict)
     decisions: dict[Frame, Decision] = field(default_factory=dict)
     arcs: Arcs = field(default_factory=dict)
+    progress: Progress = field(default_factory=Progress)
     seed: int = 0
     skipped: int = 0
     state: int = 0
@@ -107,20 +232,20 @@ class Record:
     changed_state: bool = True
     can_undo: bool = False
     """It changed nothing but numbers, flags and generators, which can be set back."""
-    milestones: set[int] = field(default_factory=set)
-    """In how many steps a counter will reach a value that it was compared with."""
-    has_schedule: bool = False
+    can_fork: bool = True
     operations: int = 0
     hollow_elements: int = 0
     imported: list[str] = field(default_factory=list)
-    limits: list[Fields] = field(default_factory=list)
-    in_eval_mode: str | None = None
-    error: str = ""
-    unanswered: bool = False
-    """One of its collectives had no match on the other rank."""
+    gaps: list[Gap] = field(default_factory=list)
+    error: Error | None = None
+    is_stalled: bool = False
+    """It waited for a collective that no other rank joined, and what it did afterwards is void."""
     is_last: bool = False
-    """A script has ended, so no step can follow."""
-    caveats: list[str] = field(default_factory=list)
+    """The program has ended, so no step can follow."""
+
+    @property
+    def has_failed(self) -> bool:
+        return self.error is not None and not self.is_stalled
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""The explorer's handle on one or two rank processes, whose collectives it relays."""
+"""The explorer's handle on the rank processes: it commands them, and lets them meet in collectives."""
 
 from __future__ import annotations
 
@@ -7,32 +7,48 @@ import multiprocessing
 import os
 import signal
 import time
-from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from ddplint.explore.link import OFFER, Link
-from ddplint.explore.protocol import OUT_OF_TIME, Owner, Plan, Record
+from ddplint.explore.link import Link
+from ddplint.explore.protocol import Error, Issue, Owner, Plan, Record
+from ddplint.explore.relay import Relay
 from ddplint.host import processes
+from ddplint.host.sandbox import Snapshot
 from ddplint.job_error import JobError
+
+MAX_STEPS_AHEAD = 256
+"""How many steps some ranks may take while another waits for them in one collective."""
+
+
+class RankRaised(Exception):
+    """One rank's error ends the step at once: the others may wait for it on a channel of the job's own."""
+
+    def __init__(self, error: Error, hollow_elements: int) -> None:
+        self.error, self.hollow_elements = error, hollow_elements
 
 
 class Ranks:
-    def __init__(self, count: int, deadline: float) -> None:
-        self.count, self.deadline = count, deadline
+    def __init__(self, count: int, noun: str, deadline: float) -> None:
+        self.count, self.noun, self.deadline = count, noun, deadline
+        self.has_lost_step = False
+        """Some ranks ran too far ahead of one that waited, so the last records do not belong together."""
         self._channels: list[Connection] = []
-        self._branched = False
         self._pids: list[int] = []
         self._imports: dict[str, None] = {}
+        self._relay = Relay(count)
+        # What the ranks have written and have left open belongs to their state too.
+        self._branched: tuple[Snapshot, Relay] | None = None
+        self._snapshot: tuple[Snapshot, Relay] | None = None
 
     def start(self) -> tuple[int, Link] | None:
-        """Fork the ranks. Each of them returns its number and link, and the explorer None."""
-        for rank in range(self.count):
+        """Fork the ranks. Each of them returns its position and link, and the explorer None."""
+        for position in range(self.count):
             ours, theirs = multiprocessing.Pipe()
             if not (child := processes.split()):
                 os.setpgid(0, 0)
-                return rank, Link(theirs)
+                return position, Link(theirs)
             theirs.close()
             self._pids.append(child)
             self._channels.append(ours)
@@ -51,78 +67,123 @@ class Ranks:
             with contextlib.suppress(ChildProcessError):
                 os.waitpid(pid, 0)
 
+    def take_snapshot(self) -> None:
+        self._snapshot = Snapshot(), self._relay.copy()
+        self._tell("snapshot")
+
+    @contextlib.contextmanager
+    def visiting_snapshot(self) -> Iterator[None]:
+        """Inside, the commands go to the ranks as they were at the snapshot, which moves on with them."""
+        self._swap("visit")
+        yield
+        self.rewind()
+        self._swap("leave")
+
+    def _swap(self, command: str) -> None:
+        assert self._snapshot
+        (files, relay), self._snapshot = self._snapshot, (Snapshot(), self._relay)
+        files.restore()
+        self._relay = relay
+        self._tell(command)
+
     def branch(self) -> None:
         """Remember the present state, unless one is remembered already."""
         if not self._branched:
+            self._branched = Snapshot(), self._relay.copy()
             self._tell("branch", [list(self._imports)] * self.count)
-        self._branched = True
 
     def rewind(self) -> None:
         """Undo the steps since `branch`."""
         if self._branched:
-            self._tell("rewind", [None] * self.count)
-        self._branched = False
+            self._tell("rewind")
+            (files, self._relay), self._branched = self._branched, None
+            files.restore()
 
     def undo(self) -> None:
         """Take back the last step, whose records allow that."""
-        self._tell("undo", [None] * self.count)
+        self._tell("undo")
 
-    def step(self, plans: Sequence[Plan]) -> list[Record]:
+    def advance(self, skipped: int, backwards: int) -> None:
+        """Begin the next step, and run it to the end of that many backwards."""
+        self._tell("advance", [(skipped, backwards)] * self.count)
+        self.collect()
+
+    def step(self, plans: Sequence[Plan], stops_at_error: bool = False) -> list[Record]:
         self._tell("step", plans)
-        records: list[Record] = self.collect()
+        records: list[Record] = self.collect(stops_at_error)
         for record in records:
             self._imports.update(dict.fromkeys(record.imported))
         return records
 
     def owners(self) -> dict[str, Owner]:
-        self._tell("owners", [None] * self.count)
+        self._tell("owners")
         return self.collect()[0]
 
-    def _tell(self, command: str, arguments: Sequence[Any]) -> None:
-        for channel, argument in zip(self._channels, arguments, strict=True):
+    def _tell(self, command: str, arguments: Sequence[Any] | None = None) -> None:
+        for channel, argument in zip(self._channels, arguments or [None] * self.count, strict=True):
             channel.send((command, argument))
 
-    def _receive_all(self, ranks: Iterable[int]) -> dict[int, tuple[str, Any]]:
-        """In the order of arrival: a rank that has failed may be all that the other waits for."""
+    def collect(self, stops_at_error: bool = False) -> list[Any]:
+        """Each rank's answer to the last command."""
+        messages = self._receive_all(range(self.count), stops_at_error)
+        steps_ahead, is_stuck = 0, False
+        while True:
+            waits = {rank: (rank, value) for rank, (kind, value) in messages.items() if kind == "wait"}
+            ended = [rank for rank, (kind, _) in messages.items() if kind == "boundary"]
+            unmet = {rank: issue for rank, call in waits.items() if (issue := self._relay.open_issue(call))}
+            replies: dict[int, Any]
+            if len(unmet) < len(waits):
+                replies = {rank: self._relay.claim(call) for rank, call in waits.items() if rank not in unmet}
+            elif not is_stuck and (needed := self._needed(ended, unmet)):
+                # The ranks' steps end in different places, so these take the next as part of this one.
+                replies, steps_ahead = dict.fromkeys(needed, False), steps_ahead + 1
+                is_stuck = self.has_lost_step = steps_ahead >= MAX_STEPS_AHEAD
+            elif unmet:
+                optional = [rank for rank, issue in unmet.items() if not issue.is_awaited]
+                replies = dict.fromkeys(optional or [rank for rank in unmet if unmet[rank].is_offer] or unmet)
+                self._relay.drop(waits[rank] for rank in replies)
+                is_stuck |= not optional
+            elif ended:
+                replies = dict.fromkeys(ended, True)
+            else:
+                return [value for _, value in messages.values()]
+            for rank, reply in replies.items():
+                self._channels[rank].send(reply)
+            messages.update(self._receive_all(replies, stops_at_error))
+
+    def _needed(self, ended: list[int], unmet: dict[int, Issue]) -> list[int]:
+        """Those at the end of their step without which another rank cannot get to the end of its own."""
+        awaited = [issue for issue in unmet.values() if issue.is_awaited]
+        if any(issue.sends is False and issue.peer < 0 for issue in awaited):  # Any rank may be the sender.
+            return ended
+        return [rank for rank in ended if awaited and self._relay.is_awaited(rank)]
+
+    def _receive_all(self, ranks: Iterable[int], stops_at_error: bool) -> dict[int, tuple[str, Any]]:
+        """In the order of arrival: a rank that has failed may be all that the others wait for."""
         awaited, messages = {self._channels[rank]: rank for rank in ranks}, {}
         while awaited:
             ready: list[Any] = wait(list(awaited), max(self.deadline - time.monotonic(), 0))
             if not ready:
-                raise JobError(OUT_OF_TIME)
+                raise JobError(f"the {self.noun} did not finish in time; --timeout sets the limit")
             rank = awaited.pop(ready[0])
-            messages[rank] = self._receive(rank)
-        return dict(sorted(messages.items()))
+            _, value, _ = messages[rank] = self._receive(rank)
+            is_failure = isinstance(value, Record) and value.has_failed
+            if stops_at_error and is_failure and value.error.event is None:
+                raise RankRaised(value.error, value.hollow_elements)
+        for rank in sorted(messages):
+            for issue in messages[rank][2]:
+                self._relay.add(rank, issue)
+        return {rank: messages[rank][:2] for rank in sorted(messages)}
 
-    def _receive(self, rank: int) -> tuple[str, Any]:
+    def _receive(self, rank: int) -> tuple[str, Any, list[Issue]]:
         try:
-            kind, value = self._channels[rank].recv()
+            kind, value, issues = self._channels[rank].recv()
         except (EOFError, ConnectionError):
-            _, status = os.waitpid(self._pids[rank], 0)
-            raise JobError(f"the job's process {processes.describe_end(status)}") from None
+            kind, value, issues = "ended", os.waitpid(self._pids[rank], 0)[1], []
+        if kind == "ended":
+            raise JobError(f"the {self.noun}'s process {processes.describe_end(value)}")
         if kind == "restart":
             raise value
         if kind == "failed":
             raise JobError(value)
-        return kind, value
-
-    def collect(self) -> list[Any]:
-        """Each rank's answer. A collective that the peer does not match gets no values."""
-        mail: list[deque[Any]] = [deque() for _ in range(self.count)]
-        messages = self._receive_all(range(self.count))
-        while waiting := {rank: value for rank, (kind, value) in messages.items() if kind == "collective"}:
-            replies: dict[int, Any] = {}
-            for rank, (signature, values) in waiting.items():
-                if signature == "send":
-                    mail[1 - rank].append(values)
-                    replies[rank] = None
-                elif signature == "recv":
-                    if mail[rank]:
-                        replies[rank] = mail[rank].popleft()
-                elif 1 - rank in waiting and waiting[1 - rank][0] == signature:
-                    replies[rank] = waiting[1 - rank][1]
-            offering = [rank for rank, (signature, _) in waiting.items() if signature[0] == OFFER]
-            replies = replies or dict.fromkeys(offering or waiting)
-            for rank, reply in replies.items():
-                self._channels[rank].send(reply)
-            messages.update(self._receive_all(replies))
-        return [value for _, value in messages.values()]
+        return kind, value, issues

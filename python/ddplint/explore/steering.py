@@ -1,4 +1,7 @@
-"""Orders a step's steered trials: each source in turn, and then those that only a steered run reaches."""
+"""Orders a step's steered trials: each source in turn, and then those that only a steered run reaches.
+
+Many sources are first steered together, in the overlapping pools of group testing.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +29,7 @@ class Steering:
         self._natural = trials.sources(records)
         self._seen: dict[Frame, set[Steer]] = defaultdict(set)
         self._shared: set[Trial] = set()
-        self._done_in_company: set[Steered] = set()
+        self._done_in_pool: set[Steered] = set()
         self._pending: deque[tuple[Trial, Steered | None]] = deque(
             (trial, None) for trial in trials.extremes(self._natural)
         )
@@ -35,7 +38,7 @@ class Steering:
 
     def __iter__(self) -> Iterator[Trial]:
         for left in range(MAX_STEERED_TRIALS, -1, -1):
-            self._pending = deque(each for each in self._pending if each[1] not in self._done_in_company)
+            self._pending = deque(each for each in self._pending if each[1] not in self._done_in_pool)
             if not self._pending:
                 return
             trial, purpose = self._pending.popleft()
@@ -51,7 +54,7 @@ class Steering:
         reached = trials.sources(records)
         for source, steer in trial.steers if trial in self._shared else ():
             if source in reached and steer in _needing_no_trial_alone(reached[source]):
-                self._done_in_company.add((source, steer))
+                self._done_in_pool.add((source, steer))
         fresh: dict[Source, list[Steered]] = defaultdict(list)
         for source, draw in reached.items():
             known = self._seen[source.site]
@@ -61,14 +64,18 @@ class Steering:
                     known.add(steer)
                     fresh[source].append((source, steer))
         for nth_steers in itertools.zip_longest(*fresh.values()):
-            for company in share([item for item in nth_steers if item is not None]):
-                self._shared.add(shared := _with(trial, company))
+            for pool in share([item for item in nth_steers if item is not None]):
+                self._shared.add(shared := _with(trial, pool))
                 self._pending.appendleft((shared, None))
         self._pending.extend((_with(trial, [item]), item) for items in fresh.values() for item in items)
 
 
 def _needing_no_trial_alone(draw: Draw) -> list[Steer]:
-    """Company can hide what a steer does. But the ends lie in ranges, and the likeliest comes by itself."""
+    """In a pool, another site's steer can hide this one's effect, so most steers are also tried alone.
+
+    The two ends need not be, since each lies in a range that is. Nor does the likeliest range, which
+    an unsteered step is in anyway.
+    """
     likeliest = max(trials.ranges(draw), key=lambda steer: steer.high - steer.low, default=None)
     return [*trials.ends(draw), likeliest] if likeliest else []
 
@@ -82,11 +89,11 @@ def share(items: list[Steered]) -> list[list[Steered]]:
         return []
     sizes = range(1, SHARED_TRIALS // 2 + 1)
     size = next((size for size in sizes if math.comb(SHARED_TRIALS, size) >= len(items)), sizes[-1])
-    companies: list[list[Steered]] = [[] for _ in range(SHARED_TRIALS)]
-    for item, members in zip(items, itertools.combinations(companies, size), strict=False):
-        for company in members:
-            company.append(item)
-    return companies
+    pools: list[list[Steered]] = [[] for _ in range(SHARED_TRIALS)]
+    for item, members in zip(items, itertools.combinations(pools, size), strict=False):
+        for pool in members:
+            pool.append(item)
+    return pools
 
 
 def _with(base: Trial, added: list[Steered]) -> Trial:

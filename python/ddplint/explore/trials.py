@@ -6,9 +6,8 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ddplint.explore.protocol import Draw, Plan, Record, Steer
+from ddplint.explore.protocol import MAX_STEERED_ELEMENTS, Draw, Plan, Record, Steer
 from ddplint.observe.sites import Frame
-from ddplint.observe.torch_draws import MAX_STEERED_ELEMENTS
 
 EDGE = 2.0**-24
 LOW, HIGH = Steer(0, EDGE), Steer(1 - EDGE, 1)

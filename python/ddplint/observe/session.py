@@ -1,102 +1,303 @@
-"""One rank of a job function."""
+"""The recording observer of one rank: wires all that watches it, and answers the explorer."""
 
 from __future__ import annotations
 
+import contextlib
+import gc
+import itertools
+import sys
 import zlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import nn
 
-from ddplint.explore.protocol import Job, NeedsSecondRank, Plan, Record
-from ddplint.job_error import JobError
-from ddplint.observe.hollow import mark_hollow
-from ddplint.observe.observers import Observers, in_eval_mode
+from ddplint.explore.protocol import Fields, Gap, Layout, Owner, Plan, Record
+from ddplint.explore.scheduler import Assignment
+from ddplint.host import isolation
+from ddplint.observe import history
+from ddplint.observe.assignments import Assignments
+from ddplint.observe.autograd_runs import AutogradRuns
+from ddplint.observe.branches import LineTracer
+from ddplint.observe.compiled import CompiledCalls
+from ddplint.observe.dispatch_mode import ValueMode
+from ddplint.observe.function_mode import CallMode
+from ddplint.observe.gradients import Gradients
+from ddplint.observe.hollow import Hollow, is_hollow
+from ddplint.observe.plain_backward import PlainBackward
 from ddplint.observe.python_draws import PythonDraws
-from ddplint.patches import compiling, torch_private
-from ddplint.programs import job as job_loader
-from ddplint.programs.counters import Counters
-from ddplint.programs.generators import save_generators
-from ddplint.world.collectives import Exchange
-from ddplint.world.rank_identity import become_rank
+from ddplint.observe.recorder import Recorder
+from ddplint.observe.repeats import Repeats
+from ddplint.observe.sites import is_machinery, is_user_code
+from ddplint.observe.untraced import untraced
+from ddplint.observe.variation import Variation
+from ddplint.observe.wrappers import Wrappers
+from ddplint.patches import compiling, lightning, registry, stand_ins, threads, torch_private
+from ddplint.programs import errors
+from ddplint.programs.program import Program
+from ddplint.world.devices import devices
+from ddplint.world.simulated import SimulatedWorld
 
 
-class Session(Observers):
+class Session:
+    program: Program
+
     def __init__(
-        self,
-        job: Job,
-        rank: int,
-        draws: PythonDraws,
-        exchange: Exchange,
-        on_rank_dependence: Callable[[NeedsSecondRank], None],
+        self, gpus: int, hollow: bool, draws: PythonDraws, assign: Callable[[Layout], Assignment], give_up: Callable[[str], NoReturn]
     ) -> None:
-        super().__init__(job.weights != "real", draws, exchange, on_rank_dependence)
-        self.rank = draws.rank = rank
-        self.steps_done = 0
-        become_rank(rank, self.variation)
-        compiling.switch_off(self.recorder.remark)
-        torch_private.wrap_optimizer_steps(self.gradients.update)
-        with self.values, self.calls:
-            self.seed(0)
-            model, self.step = job_loader.load(job, lambda: self.seed(0))
-            self.wrapper = self.wrappers.wrap_model(model)
-        self.model = self.wrapper.module
-        if job.weights == "hollow":
-            for parameter in self.model.parameters():
-                if not nn.parameter.is_lazy(parameter):
-                    mark_hollow(parameter)
-        self.counters = Counters([self.model, self.step], self.variation)
-        self._state = self._fingerprint()
-        self._before_step = self.steps_done, self._state
-        self._generators: dict[int, Callable[[], object]] = {}
+        self.recorder = Recorder()
+        self.world = SimulatedWorld(gpus, self.recorder, assign, give_up)
+        self.variation = draws.variation = Variation(self.world.depends_on_rank)
+        self.tracer = LineTracer()
+        self.gradients = Gradients(self.recorder)
+        self.hollow = Hollow(enabled=hollow)
+        self.values = ValueMode(self.hollow, self.variation)
+        self.wrappers = Wrappers(self.world, self.gradients, self.hollow, self.tracer)
+        self.runs = AutogradRuns(self.recorder, self.gradients, PlainBackward(self.recorder, self.tracer, self.values))
+        self.calls = CallMode(self.runs, self.variation, self._fail_unseen)
+        self.assignments = Assignments(self.recorder)
+        self.repeats = Repeats(self.wrappers)
+        self.modes = contextlib.ExitStack()
+        self._plan: Plan | None = None
+        """None until the explorer has asked for the first step."""
+        self._seed = self._steps = self._modules = self._deepest = self._state = self._structure = 0
+        self._pause_after: int | None = None
+        self._has_updated = False
 
-    def run_step(self, plan: Plan) -> Record:
-        record = Record(skipped=plan.skipped_steps)
-        self._before_step, structure = (self.steps_done, self._state), self.fingerprint(self.wrapper.sync)
-        self._generators = save_generators(self.counters.holders.values())
-        self.steps_done += plan.skipped_steps
-        record.seed = zlib.crc32(f"{self.rank}/{self.steps_done}/{plan.sample}".encode())
-        self.seed(record.seed)
-        self.counters.begin_step(plan.skipped_steps)
-        self.gradients.begin_step()
-        self.begin_record(plan)
+    def install(self, program: Program) -> None:
+        self.program = self.wrappers.program = program
+        self.values.drawing_on = devices.drawing_on
+        self.world.on_rank_read = self._on_rank_read
+        self.runs.observe_calls = self._observe_calls
+        self.runs.after_backward = self._after_backward
+        self.wrappers.on_wrap, self.wrappers.on_call = self._on_wrap, self._on_call
+        self.wrappers.on_refusal = self.stop
+        stand_ins.listener.note, stand_ins.listener.refuse = self.recorder.note, self.world.refuse
+        compiling.listener.call = CompiledCalls(self.recorder, self.hollow, self.modes).call
+        for part in (self.world, self.assignments, self.wrappers, self.runs, lightning, threads):
+            part.install()
+        torch_private.load_in_process()
+        torch_private.skip_truncated_normal(is_hollow)
+        torch_private.wrap_optimizer_steps(self._update)
+        for caveat in isolation.caveats():
+            self.recorder.note(Gap("stand_in", caveat))
+        if gone := registry.missing():
+            self.world.refuse(f"torch {torch.__version__} has no {gone[0].name}, which ddplint needs; check with an older torch")
+        self.modes.enter_context(self.values)
+        self.modes.enter_context(self.calls)
+
+    @property
+    def operations(self) -> int:
+        return self.values.operations
+
+    def discount(self, operations: int) -> None:
+        self.values.operations -= operations
+
+    def trains(self, optimizer: Any) -> bool:
+        return bool(self.gradients.keys_in(optimizer))
+
+    def _observe_calls(self) -> contextlib.AbstractContextManager[Any]:
+        return contextlib.nullcontext() if torch.overrides.has_torch_function((self,)) else self.calls
+
+    def _on_rank_read(self) -> None:
+        self.world.depends_on_rank()
+        if self.variation.in_step:
+            self.variation.decide("rank")
+
+    def _fail_unseen(self, what: str) -> NoReturn:
+        self.world.refuse(f"this is a fault in ddplint: its hooks did not see {what} on torch {torch.__version__}, so it gives no verdict")
+
+    def _on_wrap(self, fields: Fields) -> None:
+        for event in self.recorder.events:  # They were made while another model was wrapped, but not this one.
+            if event["type"] == "change":
+                event["parameters"] = [key for key in event["parameters"] if key not in fields["parameters"]]
+        self.assignments.forget()
+
+    def _on_call(self, call: Any, wrapper: Any, args: Any, kwargs: Any) -> Any:
+        if torch.is_grad_enabled():
+            if sys.gettrace() is None:
+                self.tracer.trace_from_now()
+            if self._steps == 0:
+                self._note_eval_mode(wrapper.module)
+        # The middle of a deep accumulation is left out where nothing will be judged by it.
+        is_early = self.program.backwards >= 2 and (not self._steps or self._pause_after is not None)
+        return self.repeats.forward(call, wrapper, args, kwargs, is_early and not self.program.has_own_steps)
+
+    def _note_eval_mode(self, model: nn.Module) -> None:
+        for name, module in model.named_modules():
+            is_leaf = next(module.children(), None) is None
+            if not module.training and not is_leaf and any(p.requires_grad for p in module.parameters()):
+                subject = f"`{name}`" if name else "the model"
+                message = f"{subject} is in eval mode, which hides branches that only training takes, such as LayerDrop; call .train() if it should train"
+                return self.recorder.note(Gap("eval_mode", message))
+        return None
+
+    def _after_backward(self) -> None:
+        reductions = [untraced(reducer.take_gradients) for reducer in self.wrappers.reducers]
+        self.gradients.flush(after_backward=True)
+        for reduce in filter(None, reductions):
+            reduce()
+        if self.program.backwards + 1 == self._pause_after:
+            self._pause()
+        self.program.after_backward()
+        self.hollow.salt = history.mix(self.hollow.salt, 1)
+
+    def _update(self, step: Callable[..., Any], optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        is_stock = step.__module__.startswith("torch.optim") and not isinstance(optimizer, torch.optim.LBFGS)
+        if is_stock and self._steps and self.hollow.elements:  # It has its state, and nothing to compute.
+            step = _run_closure
+        was_updating, self.values.is_updating = self.values.is_updating, True
         try:
-            if not self.is_refused():
-                with self.values, self.calls, self.tracer.tracing():
-                    backward(self.step(self.wrapper))
-        except BaseException as error:
-            record.error = self.with_doubt(job_loader.explain(error))
-        self.steps_done += 1
-        self.end_record(record)
-        record.milestones = self.counters.end_step()
-        record.has_schedule = self.counters.has_schedule
-        record.state = self._fingerprint()
-        record.changed_state = record.state != self._state or bool(self.variation.own_generators)
-        record.can_undo = (
-            self.counters.can_undo()
-            and self.variation.own_generators <= self._generators.keys()
-            and structure == self.fingerprint(self.wrapper.sync)
-        )
-        self._state = record.state
-        record.in_eval_mode = in_eval_mode(self.model)
-        return record
+            result = self.gradients.update(step, optimizer, *args, **kwargs)
+        finally:
+            self.values.is_updating = was_updating
+        if self.recorder.active:
+            self._has_updated |= bool(self.program.backwards)
+            self.program.after_update(optimizer)
+        return result
 
-    def undo(self) -> None:
-        self.steps_done, self._state = self._before_step
-        self.counters.undo()
-        for restore in self._generators.values():
-            restore()
+    def get_ready(self) -> None:
+        """Tell the explorer that the first step can begin, and wait until it asks for it."""
+        if self._plan is None:
+            if self.world.layout.is_alone:  # It stands for all the ranks, so their constructors have met.
+                self.recorder.events[:] = [event for event in self.recorder.events if event["type"] == "gpu"]
+            gc.freeze()  # A collection in a fork would touch, and so copy, every page.
+            self._state = self._fingerprint(self.program.state())
+            _, self._plan = self._await_step(None)
 
-    def _fingerprint(self) -> int:
-        return self.fingerprint((self.counters.scalars(), self.wrapper.sync))
+    def begin_training(self) -> None:
+        self.get_ready()
+        assert self._plan
+        self._begin_step(self._plan)
+
+    def _begin_step(self, plan: Plan) -> None:
+        self._plan, self._modules, self._structure = plan, len(sys.modules), self._fingerprint()
+        self.program.begin_step(plan.skipped_steps)
+        if self.program.has_own_steps:
+            self.gradients.begin_step()
+        self.recorder.begin_step()
+        self.values.operations = 0
+        self._follow(plan)
+        if self._steps or self.program.has_own_steps:  # Before its first forward, a script only builds.
+            self.tracer.trace_from_now()
+
+    def _follow(self, plan: Plan) -> None:
+        self._seed = self.program.seed_for(plan.sample)
+        self.variation.in_step = False
+        self.program.reseed(self._seed)
+        self.hollow.salt = history.mix(self._steps, plan.sample, self.program.backwards)
+        if self.program.backwards:
+            self.variation.in_step, self.variation.plan = True, plan
+        else:
+            self.variation.begin_step(plan)
+
+    def _pause(self) -> None:
+        """Alternatives start from here."""
+        self._pause_after = None
+        self._follow(self._await_step(None)[1])
+
+    def _await_step(self, answer: Any) -> tuple[str, Any]:
+        link = self.world.link
+        command, argument = link.conclude(answer)
+        while command in ("owners", "undo"):
+            if command == "undo":
+                self._steps, self._state = self._steps - 1, self._state_before
+                self.program.undo()
+            command, argument = link.next_command() if command == "undo" else link.conclude(self._owners())
+        return command, argument
+
+    def end_step(self, error: BaseException | None = None, all_gradients: bool = True) -> None:
+        # The other ranks may need this one in a collective before they can end theirs.
+        if self.program.has_own_steps or self._pause_after is not None or self.world.link.ask("boundary"):
+            self._report(Record(error=error and self._describe(error)))
+
+    def stop(self, error: BaseException | None = None) -> NoReturn:
+        """The program has ended, or cannot go on."""
+        self.get_ready()
+        if not self.recorder.active:
+            self.recorder.begin_step()
+        while True:
+            self._report(Record(error=error and self._describe(error), is_last=True))
+
+    def _describe(self, error: BaseException) -> Any:
+        return errors.describe(error, self.program.noun, self.variation.invented_read, self.recorder.broadcast_buffers)
+
+    def _report(self, record: Record) -> None:
+        if self._pause_after is not None:  # This run of the step is shorter than the natural one was.
+            self._pause()
+        sys.settrace(None)
+        self._fill(record)
+        if self._steps == 1:
+            gc.freeze()
+        command, argument = self._await_step(record)
+        if command == "advance":
+            skipped, self._pause_after = argument
+            argument = Plan(skipped_steps=skipped)
+        self._begin_step(argument)
+
+    def _fill(self, record: Record) -> None:
+        recorder, variation, program, backend = self.recorder, self.variation, self.program, self.world.backend
+        if program.backwards and not self.values.operations:
+            self._fail_unseen("any operator of a step")
+        self._steps += 1
+        variation.in_step = False
+        self.gradients.flush()
+        self.assignments.flush()
+        record.execution = recorder.end_step()
+        if not program.has_own_steps:
+            updates = any(event["type"] == "update" and event["parameters"] for event in record.execution["events"])
+            record.execution["explicit_updates"] = updates or (record.is_last and self._has_updated)
+            first = next(iter(self.wrappers.fields.values()), {})
+            for fields in self.wrappers.fields.values():
+                fields["follows_setting"] = fields.get("setting") == first.get("setting")
+        record.parameters, record.wrappers = recorder.parameters.fields, self.wrappers.fields
+        record.groups = self.world.describe_groups()
+        record.draws, record.decisions, record.arcs = variation.draws, variation.decisions, self.tracer.take_arcs()
+        record.gaps = [*recorder.gaps, *map(_gap_of, registry.missing())]
+        record.operations, record.hollow_elements = self.values.operations, self.hollow.elements
+        record.seed, record.skipped = self._seed, self._plan.skipped_steps if self._plan else 0
+        record.is_stalled, backend.is_stalled = backend.is_stalled, False
+        record.can_fork = not threads.has_message_queue_threads()
+        # Only the newest are looked at: in a fork, touching an object copies its page.
+        newest = itertools.islice(reversed(sys.modules.items()), max(len(sys.modules) - self._modules, 0))
+        record.imported = [
+            name for name, module in reversed(list(newest)) if not is_user_code(getattr(module, "__dict__", {}).get("__file__") or "<>")
+        ]
+        self.repeats.end_step()
+        record.progress = program.end_step()
+        self._state_before, self._state = self._state, self._fingerprint(program.state())
+        record.state = self._state
+        record.changed_state = not program.has_own_steps or self._state != self._state_before or bool(variation.own_generators)
+        record.can_undo = program.can_undo(variation.own_generators) and self._structure == self._fingerprint()
+
+    def _fingerprint(self, more: Any = None) -> int:
+        """Of what a step leaves to the next."""
+        parameters = self.recorder.parameters
+        with torch_private.unobserved():
+            trainable = [(each.key, each.tensor.requires_grad) for each in parameters.by_tensor.values()]
+            buffers = [b.shape for m in parameters.models for b in m.buffers() if not nn.parameter.is_lazy(b)]
+        switches = [(each.require_backward_grad_sync, each.will_sync_module_buffers()) for each in self.wrappers.built]
+        return zlib.crc32(repr((more, trainable, buffers, switches)).encode(errors="replace"))
+
+    def _owners(self) -> dict[str, Owner]:
+        parameters = self.recorder.parameters
+        return {
+            name: Owner(parameters.defined_at.get(id(module), (None, None))[1], _classes(type(module)))
+            for model in reversed(parameters.models)
+            for name, module in model.named_modules()
+        }
 
 
-def backward(loss: Any) -> None:
-    if isinstance(loss, torch.Tensor):
-        loss.backward()
-    elif loss is not None:
-        raise JobError(
-            f"`step` returned {type(loss).__name__}; it must return the loss tensor, "
-            "or run backward itself and return None"
-        )
+def _gap_of(row: registry.Row) -> Gap:
+    return Gap("unmodelled", f"this release of the library has no {row.name}, which ddplint replaces: {row.reason}")
+
+
+def _classes(cls: type) -> list[tuple[str, str]]:
+    files = ((getattr(sys.modules.get(base.__module__), "__file__", None), base) for base in cls.__mro__)
+    return [(file, base.__name__) for file, base in files if file and not is_machinery(file)]
+
+
+def _run_closure(optimizer: Any, closure: Any = None) -> Any:
+    with torch.enable_grad():
+        return closure() if closure else None

@@ -3,23 +3,30 @@
 from __future__ import annotations
 
 import functools
+import importlib.util
 import os
 import sys
 import sysconfig
+import traceback
 from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import NamedTuple
-
-import numpy as np
-import torch
 
 from ddplint.folders import OWN_FOLDER, is_installed
 
 MAX_FRAMES = 32
 _STDLIB = sysconfig.get_path("stdlib") + os.sep
 _CONSOLE_SCRIPTS = sysconfig.get_path("scripts") + os.sep
-# The trailing separator keeps torchvision from matching torch.
-_MACHINERY = (OWN_FOLDER, *(os.path.dirname(module.__file__) + os.sep for module in (torch, np)))
+
+
+def folder_of(package: str) -> str:
+    """Without importing it. The trailing separator keeps torchvision from matching torch."""
+    spec = importlib.util.find_spec(package)
+    return os.path.dirname(spec.origin if spec and spec.origin else os.devnull) + os.sep
+
+
+TORCH_FOLDER = folder_of("torch")
+_MACHINERY = (OWN_FOLDER, TORCH_FOLDER, folder_of("numpy"))
 
 
 class Frame(NamedTuple):
@@ -92,6 +99,13 @@ def here(limit: int = MAX_FRAMES) -> Stack:
             frames.append(_describe(frame, code))
         frame = frame.f_back
     return Stack(tuple(frames))
+
+
+def stack_of(error: BaseException) -> Stack:
+    """Where it was raised."""
+    frames = traceback.StackSummary.extract(traceback.walk_tb(error.__traceback__), lookup_lines=False)
+    own = (frame for frame in reversed(frames) if not is_machinery(frame.filename))
+    return Stack(tuple(Frame(frame.filename, frame.lineno or 0, function=frame.name) for frame in own))
 
 
 def is_importing_library() -> bool:

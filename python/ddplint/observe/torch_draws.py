@@ -8,12 +8,11 @@ from typing import Any
 
 import torch
 
-from ddplint.explore.protocol import Steer
+from ddplint.explore.protocol import MAX_STEERED_ELEMENTS, Steer
 from ddplint.observe import taint
 from ddplint.observe.operator_names import named
 from ddplint.observe.variation import Variation
 
-MAX_STEERED_ELEMENTS = 4096
 NORMAL_TAIL = 2e-4
 """A normal draw is steered no further out than this: sanity checks on huge values must not fire."""
 _UNIFORM = named("rand rand_like uniform uniform_")

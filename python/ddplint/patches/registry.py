@@ -1,4 +1,7 @@
-"""Patches a module when, and only if, the script imports it."""
+"""The one table of the names that ddplint replaces, each with its reason.
+
+A name is spelled `module:attribute.path`, and is replaced when its module is imported, if ever.
+"""
 
 from __future__ import annotations
 
@@ -6,16 +9,70 @@ import functools
 import importlib.abc
 import importlib.machinery
 import importlib.util
+import inspect
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
-Patch = Callable[[Any], object]
+_ABSENT = object()
+
+
+@dataclass
+class Row:
+    name: str
+    reason: str
+    make: Callable[[Any], Any]
+    """Gets what the name holds, and returns its replacement."""
+    is_optional: bool = False
+    """Some supported release lacks it, and needs no replacement then."""
+    is_missing: bool = False
+
+
+ROWS: list[Row] = []
+
+
+def patch(name: str, make: Callable[[Any], Any], reason: str, optional: bool = False) -> None:
+    row = Row(name, reason, make, optional)
+    ROWS.append(row)
+    on_import(name.partition(":")[0], functools.partial(_apply, row))
+
+
+def replace(name: str, value: Any, reason: str, optional: bool = False) -> None:
+    patch(name, lambda _: value, reason, optional)
+
+
+def wrap(name: str, wrapper: Callable[..., Any], reason: str, optional: bool = False) -> None:
+    """Route the calls of a function or a method through `wrapper(original, *args, **kwargs)`."""
+
+    def make(original: Any) -> Any:
+        @functools.wraps(original)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return wrapper(original, *args, **kwargs)
+
+        return call
+
+    patch(name, make, reason, optional)
+
+
+def missing() -> list[Row]:
+    """The rows whose module has been imported, and lacks the name."""
+    return [row for row in ROWS if row.is_missing and not row.is_optional]
+
+
+def _apply(row: Row, module: Any) -> None:
+    *path, last = row.name.partition(":")[2].split(".")
+    owner = functools.reduce(lambda outer, part: getattr(outer, part, _ABSENT), path, module)
+    # A class is asked without its descriptors, so that a property or a classmethod stays one.
+    original = (inspect.getattr_static if isinstance(owner, type) else getattr)(owner, last, _ABSENT)
+    row.is_missing = original is _ABSENT
+    if not row.is_missing:
+        setattr(owner, last, row.make(original))
 
 
 class _Finder(importlib.abc.MetaPathFinder):
     def __init__(self) -> None:
-        self.pending: dict[str, list[Patch]] = {}
+        self.pending: dict[str, list[Callable[[Any], object]]] = {}
         self._searching = False
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
@@ -31,8 +88,8 @@ class _Finder(importlib.abc.MetaPathFinder):
 
             def execute_and_patch(module: Any) -> None:
                 execute(module)
-                for patch in self.pending[name]:
-                    patch(module)
+                for callback in self.pending[name]:
+                    callback(module)
 
             spec.loader.exec_module = execute_and_patch  # type: ignore[method-assign]
         return spec
@@ -41,12 +98,12 @@ class _Finder(importlib.abc.MetaPathFinder):
 _finder = _Finder()
 
 
-def on_import(name: str, patch: Patch) -> None:
+def on_import(name: str, callback: Callable[[Any], object]) -> None:
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)
-    _finder.pending.setdefault(name, []).append(patch)
+    _finder.pending.setdefault(name, []).append(callback)
     if name in sys.modules:
-        patch(sys.modules[name])
+        callback(sys.modules[name])
 
 
 def around(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:

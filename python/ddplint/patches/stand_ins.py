@@ -1,20 +1,46 @@
-"""What a script finds in place of GPUs, weights, CUDA-only packages and the outside world."""
+"""What a program finds in place of GPUs, weights, CUDA-only packages and the outside world."""
 
 from __future__ import annotations
 
+import functools
+import sys
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NoReturn
 
-from ddplint.patches import compiling, gpus, hub, packages, pretrained, sharding, trackers, weight_files
-from ddplint.world.cluster import Cluster
+from ddplint.explore.protocol import Gap
+from ddplint.patches import compiling, gpus, hub, packages, pretrained, saving, sharding, torch_private, trackers, weight_files
 
 
-def install(cluster: Cluster, note: Callable[[str], None]) -> None:
-    """`note` is told of each substitution that the script really uses."""
-    gpus.install(lambda: cluster.gpus)
-    compiling.switch_off(note)
-    sharding.install(cluster.refuse)
-    packages.install(note)
-    hub.install()
+@dataclass
+class Listener:
+    """The stand-ins are installed before the libraries are imported, and so before any rank exists."""
+
+    note: Callable[[Gap], None] = lambda gap: None
+    refuse: Callable[[str], NoReturn] = sys.exit
+
+
+listener = Listener()
+
+
+def _note(message: str) -> None:
+    listener.note(Gap("stand_in", message))
+
+
+@functools.cache
+def install(has_gpus: bool = False) -> None:
+    hub.allow_reading()
     trackers.install()
+    saving.install()
+    sharding.install(lambda message: listener.refuse(message))
+    compiling.install()
+    torch_private.keep_compiler_unloaded()
+    if not has_gpus:
+        gpus.install()
+        packages.install(_note)
+
+
+def leave_weights_out() -> None:
+    """Pretrained models are built from their configuration, and large tensors are not read from files."""
     weight_files.install()
-    pretrained.install(note)
+    pretrained.install(_note)

@@ -1,10 +1,26 @@
-"""Words a script's failure, with what the user can do about the common ones."""
+"""Words what a program raised, with what the user can do about the common errors."""
 
 from __future__ import annotations
 
+import os
 import re
+import runpy
+import traceback
+from collections.abc import Sequence
+from typing import Any
 
-from ddplint.programs import job
+from ddplint.explore.protocol import Error, Fields
+from ddplint.folders import OWN_FOLDER
+from ddplint.job_error import JobError
+from ddplint.observe.sites import TORCH_FOLDER, Frame, Stack, stack_of
+
+_LAUNCHERS = tuple(os.path.join(TORCH_FOLDER, "distributed", name) for name in ("run.py", "launch", "elastic"))
+_REFUSING = (
+    *(TORCH_FOLDER + name for name in ("distributed/distributed_c10d.py", "distributed/algorithms/join.py", "nn/parallel/distributed.py")),
+    *(os.path.join(OWN_FOLDER, "world", name) for name in ("backend.py", "calls.py")),
+)
+"""What these raise is their refusal of a call."""
+_OWN_CHECKS = (SystemExit, AssertionError, ValueError, IndexError, KeyError)
 
 _MISSING_DATA = (
     "That is not on this machine, and ddplint downloads only a model's configuration and tokenizer. Point "
@@ -23,11 +39,58 @@ _HINTS = {
     r"couldn't connect|DatasetNotFound|LocalEntryNotFound": _MISSING_DATA,
     r"machine only has|\d+ (GPU|device)s": "--nproc-per-node sets how many GPUs the script sees.",
 }
+"""These only add a line of help. No verdict depends on them."""
 
 
-def explain(error: BaseException) -> str:
-    text = job.explain(error).replace("the job", "the script", 1)
-    summary = f"{type(error).__name__}: {error}"
-    hint = next((hint for pattern, hint in _HINTS.items() if re.search(pattern, summary)), None)
-    headline, _, rest = text.partition("\n")
-    return "\n".join(filter(None, (headline, hint, rest)))
+class GraphBreak(BaseException):
+    """What Dynamo raises under `fullgraph=True`."""
+
+    def __init__(self, reason: str, stack: Stack, compiled_at: Stack) -> None:
+        super().__init__(reason)
+        self.stack, self.compiled_at = stack, compiled_at
+
+
+def describe(error: BaseException, noun: str, invented_read: Frame | None = None, broadcast: Sequence[tuple[Any, int]] = ()) -> Error:
+    """`invented_read` is where it last read a made-up value; `broadcast` has the buffers that DDP wrote, with their versions."""
+    if isinstance(error, JobError):
+        return Error(str(error))
+    if isinstance(error, SystemExit):
+        return Error(f"the {noun} called sys.exit({error.code!r})", "declined", stack_of(error))
+    report = traceback.TracebackException.from_exception(error)
+    raised_in = report.stack[-1].filename if report.stack else ""
+    in_backward = bool(report.stack) and report.stack[-1].name == "_engine_run_backward"
+    _drop_own_frames(report)
+    summary = f"{type(error).__name__}: {report}".strip()  # Its own `__str__` may raise.
+    lines = [f"the {noun} raised {summary.splitlines()[0]}"]
+    if in_backward and any(buffer._version >= version for buffer, version in broadcast):
+        lines.append(
+            "On this torch, DDP's second forward overwrites buffers that the first one's backward needs; "
+            "make one forward of both batches, use SyncBatchNorm, or pass broadcast_buffers=False."
+        )
+    if invented_read:
+        lines.append(
+            f"Before that, {invented_read.file}:{invented_read.line} read a value that ddplint had made up. "
+            "If that is the cause, --weights real computes it."
+        )
+    lines += [hint for pattern, hint in _HINTS.items() if re.search(pattern, summary)][:1]
+    lines.append("".join(report.format()).rstrip())
+
+    event: Fields | None = None
+    if isinstance(error, GraphBreak):
+        event = {"origin": "compiler", "message": str(error), "stack": error.stack, "cause": error.compiled_at}
+    elif raised_in in _REFUSING and isinstance(error, (RuntimeError, ValueError, TypeError)) and not invented_read:
+        event = {"origin": "distributed", "message": summary.splitlines()[0], "stack": stack_of(error)}
+    return Error(
+        "\n".join(lines),
+        "exhausted" if isinstance(error, StopIteration) else "declined" if type(error) in _OWN_CHECKS else "other",
+        stack_of(error),
+        event and {"type": "raise", **event},
+    )
+
+
+def _drop_own_frames(report: traceback.TracebackException) -> None:
+    own = (OWN_FOLDER, *_LAUNCHERS, runpy.__file__, "<frozen")
+    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(own)]
+    for other in (report.__cause__, report.__context__, *(getattr(report, "exceptions", None) or ())):
+        if other is not None:
+            _drop_own_frames(other)

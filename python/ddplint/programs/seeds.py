@@ -1,25 +1,38 @@
-"""The global generators of a script, which seeds them or not as it likes."""
+"""The global generators: Python's, NumPy's, torch's and that of the made-up GPU."""
 
 from __future__ import annotations
 
 import random
 import zlib
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
 
 from ddplint.patches.torch_private import unobserved
+from ddplint.world.devices import devices
+
+# Taken before anything is patched, since a job's own seeding is watched.
+_SEEDERS: tuple[Callable[[int], Any], ...] = (random.seed, np.random.seed, torch.default_generator.manual_seed, devices.seed)
+
+
+def seed_everything(seed: int) -> None:
+    with unobserved():
+        for seeder in _SEEDERS:
+            seeder(seed)
+        if torch.cuda.is_initialized():
+            torch.cuda.manual_seed_all(seed)
 
 
 def random_states() -> list[int]:
     with unobserved():
-        states = (random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist())
-    return [zlib.crc32(repr(state).encode()) for state in states]
+        of_torch = (generator.get_state().numpy() for generator in (torch.default_generator, devices.generator))
+        return list(map(zlib.crc32, (repr(random.getstate()).encode(), np.random.get_state()[1], *of_torch)))
 
 
 def reseed(salt: int, unless_changed_from: list[int] | None = None) -> None:
     """Generators that are equal on two ranks stay equal if their salts are."""
-    seeders = (random.seed, np.random.seed, torch.default_generator.manual_seed)
     for position, state in enumerate(random_states()):
         if unless_changed_from is None or unless_changed_from[position] == state:
-            seeders[position]((state + salt) % 2**32)
+            _SEEDERS[position]((state + salt) % 2**32)

@@ -22,13 +22,6 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "audit_digest": (c_int, c_void_p, c_void_p, c_size_t, c_void_p, c_void_p),
     "audit_compare": (c_int, c_void_p, c_void_p, c_void_p, c_size_t, c_void_p),
     "audit_close": (None, c_void_p),
-    "ledger_open": (c_void_p, c_int),
-    "ledger_issue": (c_int, c_void_p, c_int, c_char_p, c_void_p, c_size_t, c_char_p, c_int64),
-    "ledger_finish": (c_int, c_void_p, c_int),
-    "ledger_state": (c_int, c_void_p),
-    "ledger_pending": (c_int64, c_void_p, c_int),
-    "ledger_is_awaited": (c_bool, c_void_p, c_int),
-    "ledger_close": (None, c_void_p),
 }
 
 
@@ -125,35 +118,3 @@ class Audit:
 
     def close(self) -> None:
         self._library.ddplint_audit_close(self._handle)
-
-
-class Ledger:
-    STATES = ("level", "waiting", "deadlock", "abandoned", "mismatch")
-
-    def __init__(self, runtime: Runtime, ranks: int) -> None:
-        self._runtime, self._library = runtime, runtime.library
-        self._handle = self._library.ddplint_ledger_open(ranks)
-        runtime.require(self._handle)
-
-    def issue(self, rank: int, group: str, members: Sequence[int], signature: str, number: int) -> None:
-        count = len(members)
-        status = self._library.ddplint_ledger_issue(
-            self._handle, rank, group.encode(), (c_int * count)(*members), count, signature.encode(), number
-        )
-        self._runtime.require(status == 0)
-
-    def finish(self, rank: int) -> None:
-        self._runtime.require(self._library.ddplint_ledger_finish(self._handle, rank) == 0)
-
-    def state(self) -> str:
-        return self.STATES[self._library.ddplint_ledger_state(self._handle)]
-
-    def pending(self, rank: int) -> int | None:
-        number: int = self._library.ddplint_ledger_pending(self._handle, rank)
-        return None if number < 0 else number
-
-    def is_awaited(self, rank: int) -> bool:
-        return bool(self._library.ddplint_ledger_is_awaited(self._handle, rank))
-
-    def close(self) -> None:
-        self._library.ddplint_ledger_close(self._handle)

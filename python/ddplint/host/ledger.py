@@ -1,0 +1,76 @@
+"""runtime/ledger.h, the one matcher of collectives. That header documents each call."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+from collections.abc import Sequence
+from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from pathlib import Path
+from typing import Any
+
+ANY_RANK = -1
+_STATES = ("level", "waiting", "deadlock", "abandoned", "mismatch")
+_SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "last_error": (c_char_p,),
+    "ledger_open": (c_void_p, c_int),
+    "ledger_issue": (c_int, c_void_p, c_int, c_char_p, c_void_p, c_size_t, c_char_p, c_int64, c_void_p),
+    "ledger_message": (c_int, c_void_p, c_int, c_char_p, c_bool, c_int, c_char_p, c_int64, c_void_p),
+    "ledger_finish": (c_int, c_void_p, c_int),
+    "ledger_state": (c_int, c_void_p),
+    "ledger_pending": (c_int64, c_void_p, c_int),
+    "ledger_is_awaited": (c_bool, c_void_p, c_int),
+    "ledger_close": (None, c_void_p),
+}
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    paths = [Path(folder, "libddplint_runtime.so") for folder in os.environ["DDPLINT_LIBRARIES"].split("\n")]
+    library = ctypes.CDLL(str(next(filter(Path.exists, paths), paths[0])))
+    for name, (result, *arguments) in _SIGNATURES.items():
+        function = getattr(library, f"ddplint_{name}")
+        function.restype, function.argtypes = result, arguments
+    return library
+
+
+class Ledger:
+    def __init__(self, ranks: int) -> None:
+        self._library, self._ranks = _library(), ranks
+        self._handle = self._library.ddplint_ledger_open(ranks)
+
+    def __del__(self) -> None:
+        self._library.ddplint_ledger_close(self._handle)
+
+    def issue(self, rank: int, group: str, members: Sequence[int], signature: str, number: int) -> list[int]:
+        """Returns the numbers of the calls that have now met, as `message` does."""
+        table = (c_int * len(members))(*members)
+        arguments = (rank, group.encode(), table, len(members), signature.encode(), number)
+        return self._match(self._library.ddplint_ledger_issue, arguments)
+
+    def message(self, rank: int, group: str, sends: bool, peer: int, signature: str, number: int) -> list[int]:
+        arguments = (rank, group.encode(), sends, peer, signature.encode(), number)
+        return self._match(self._library.ddplint_ledger_message, arguments)
+
+    def finish(self, rank: int) -> None:
+        self._require(self._library.ddplint_ledger_finish(self._handle, rank))
+
+    def state(self) -> str:
+        return _STATES[self._library.ddplint_ledger_state(self._handle)]
+
+    def pending(self, rank: int) -> int | None:
+        number: int = self._library.ddplint_ledger_pending(self._handle, rank)
+        return None if number < 0 else number
+
+    def is_awaited(self, rank: int) -> bool:
+        return bool(self._library.ddplint_ledger_is_awaited(self._handle, rank))
+
+    def _match(self, function: Any, arguments: tuple[Any, ...]) -> list[int]:
+        matched = (c_int64 * self._ranks)(*[-1] * self._ranks)
+        self._require(function(self._handle, *arguments, matched))
+        return [number for number in matched if number >= 0]
+
+    def _require(self, status: int) -> None:
+        if status:
+            raise ValueError(self._library.ddplint_last_error().decode(errors="replace"))

@@ -1,0 +1,41 @@
+"""A rank process of a job function, under capture."""
+
+from __future__ import annotations
+
+import sys
+
+from torch import nn
+
+from ddplint.explore.protocol import Job
+from ddplint.explore.scheduler import Assignment
+from ddplint.observe.hollow import mark_hollow
+from ddplint.observe.python_draws import PythonDraws
+from ddplint.observe.session import Session
+from ddplint.patches import stand_ins
+from ddplint.programs import errors, seeds
+from ddplint.programs import job as job_loader
+from ddplint.programs.job_program import JobProgram
+
+
+def serve(job: Job, assignment: Assignment, draws: PythonDraws) -> None:
+    layout, is_hollow = assignment.layout, job.weights != "real" and not assignment.real_weights
+    draws.rank = layout.ranks[assignment.position]
+    session = Session(layout.ranks_per_node, is_hollow, draws, lambda _: assignment, sys.exit)
+    program = JobProgram(session, draws.rank)
+    if is_hollow:
+        stand_ins.leave_weights_out()
+    try:
+        session.world.describe(1, layout.size)
+        session.world.become_rank()
+        session.install(program)
+        session.world.join_for_job()
+        seeds.seed_everything(0)
+        model, step = job_loader.load(job, lambda: seeds.seed_everything(0))
+        wrapper = session.wrappers.wrap_job(model)
+    except BaseException as error:
+        assignment.link.send("failed", errors.describe(error, "job").text)
+        return
+    for parameter in wrapper.parameters() if job.weights == "hollow" else ():
+        if not nn.parameter.is_lazy(parameter):
+            mark_hollow(parameter)
+    program.run(wrapper, step)

@@ -1,0 +1,78 @@
+"""A process of a script's command, under capture. The first to ask for its rank becomes the explorer."""
+
+from __future__ import annotations
+
+import gc
+import importlib
+import os
+import traceback
+from typing import NoReturn
+
+import torch
+
+from ddplint.explore import scheduler
+from ddplint.explore.protocol import Layout
+from ddplint.host import processes
+from ddplint.job_error import JobError
+from ddplint.observe.session import Session
+from ddplint.patches import hub, stand_ins, torch_private
+from ddplint.programs import errors
+from ddplint.programs.script_process import ScriptProcess
+from ddplint.programs.script_program import ScriptProgram
+from ddplint.programs.settings import Settings
+
+
+class RecordedScript(ScriptProcess):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        torch.set_num_threads(1)
+        stand_ins.install()
+        stand_ins.leave_weights_out()
+        hub.leave_weights_out()
+        self.session = Session(settings.gpus, settings.hollow, self.draws, self._explore, self._give_up)
+        self.program = ScriptProgram(self.session)
+        self.program.loaders.install()
+        self.session.install(self.program)
+        self.start(self.session.world)
+        self.world.on_split = self.session.get_ready
+
+    def _explore(self, layout: Layout) -> scheduler.Assignment:
+        """Only the ranks that it forks return."""
+        self.claim()
+        importlib.import_module(torch_private.COMPILER)  # Every optimizer does, in each rank and pass.
+        processes.flush_output()
+        gc.freeze()  # A collection in a fork would touch, and so copy, every page.
+        try:
+            result = scheduler.explore(scheduler.SCRIPT, layout, torch.__version__, self.settings.deadline)
+        except JobError as error:
+            self._give_up(str(error))
+        except Exception:
+            self._give_up(f"this is a fault in ddplint: {traceback.format_exc()}")
+        if isinstance(result, str):
+            self._conclude(".json", result)
+        self.program.loaders.shortening = result.shortening
+        self.seed_as(result.layout.ranks[result.position])
+        return result
+
+    def _give_up(self, message: str) -> NoReturn:
+        self._conclude(".error", message)
+
+    def _conclude(self, suffix: str, text: str) -> NoReturn:
+        self.settings.file(suffix).write_text(text, errors="replace")
+        self.settings.file(".done").touch()
+        os._exit(0)
+
+    def _finish_rank(self, error: BaseException | None) -> None:
+        program, session = self.program, self.session
+        is_explained = session.world.backend.is_stalled or (error and errors.describe(error, "script").event)
+        if not session.has_trained and not (program.is_training and is_explained):
+            where = "its first backward" if program.is_training else "it built a DistributedDataParallel"
+            self.world.refuse(session.describe(error).text if error else f"the script ended before {where}")
+        session.stop(error)
+
+    def _finish_other(self, error: BaseException | None) -> None:
+        self.session.modes.close()
+        if isinstance(error, JobError):
+            self._give_up(str(error))
+        if error is not None and not self.settings.file(".error").exists():
+            self.settings.file(".error").write_text(errors.describe(error, "script").text, errors="replace")

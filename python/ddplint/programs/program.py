@@ -1,0 +1,88 @@
+"""What a rank runs, as its observer sees it: something that begins and ends steps."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any, Protocol
+
+from torch import nn
+
+from ddplint.explore.protocol import Progress
+from ddplint.observe.variation import Variation
+
+
+class Observer(Protocol):
+    """The recorder of `check` and `run`, or the auditor of `verify`."""
+
+    variation: Variation
+
+    @property
+    def operations(self) -> int:
+        """How many operators have run; 0 if they are not counted."""
+
+    def discount(self, operations: int) -> None:
+        """So many of them were no part of the step."""
+
+    def begin_training(self) -> None:
+        """Returns when the first step has begun."""
+
+    def end_step(self, error: BaseException | None = None, all_gradients: bool = True) -> None:
+        """Returns when the next step has begun. Without `all_gradients`, optimizers took what was wanted."""
+
+    def trains(self, optimizer: Any) -> bool:
+        """Whether it holds a parameter that is being watched."""
+
+
+class Program(ABC):
+    """The observer makes the calls about wrappers, forwards, backwards and updates."""
+
+    noun: str
+    """For messages."""
+    has_own_steps: bool
+    """Its steps end where it says, on every rank alike. Otherwise their ends are found from its calls."""
+
+    def __init__(self, observer: Observer) -> None:
+        self.observer = observer
+        self.is_training = False
+        self.forward_depth = 0
+        self.backwards = 0
+        """In this step."""
+
+    def on_wrap(self, model: nn.Module) -> None:  # noqa: B027 (a job needs none of these)
+        pass
+
+    def on_arming(self) -> None:  # noqa: B027
+        """A reducer expects a backward."""
+
+    def after_backward(self) -> None:
+        self.backwards += 1
+
+    def after_update(self, optimizer: Any) -> None:  # noqa: B027
+        pass
+
+    def after_shadowing(self) -> None:  # noqa: B027
+        """At the end of a `Join`, the rank has answered one more step of the others'."""
+
+    @abstractmethod
+    def begin_step(self, skipped: int) -> None:
+        """Jump its counters ahead by that many ticks."""
+
+    @abstractmethod
+    def seed_for(self, sample: int) -> int:
+        """For `reseed`. Sample 0 is the natural run."""
+
+    @abstractmethod
+    def reseed(self, seed: int) -> None: ...
+
+    @abstractmethod
+    def end_step(self) -> Progress: ...
+
+    def state(self) -> Any:
+        """What its own variables leave to the next step, as far as that can be told."""
+        return None
+
+    def can_undo(self, own_generators: set[int]) -> bool:
+        return False
+
+    def undo(self) -> None:
+        raise NotImplementedError

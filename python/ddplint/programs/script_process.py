@@ -1,0 +1,56 @@
+"""One Python process of a script's command, whichever observer and world it has."""
+
+from __future__ import annotations
+
+import os
+import signal
+from abc import ABC, abstractmethod
+
+from ddplint.observe.python_draws import PythonDraws
+from ddplint.patches import launchers
+from ddplint.programs import seeds
+from ddplint.programs.settings import VARIABLE, Settings
+from ddplint.world.world import World
+
+
+class ScriptProcess(ABC):
+    """It follows the script's launcher by itself, and becomes a rank when the script asks which it is."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.draws = PythonDraws()
+        self.draws.install()
+
+    def start(self, world: World) -> None:
+        self.world = world
+        launchers.install(world)
+        seeds.seed_everything(0)
+        self._first_states = seeds.random_states()
+
+    def claim(self) -> None:
+        """Returns in only one of the processes, if the command starts several ranks itself."""
+        try:
+            self.settings.file(".claimed").touch(exist_ok=False)
+        except FileExistsError:
+            while True:
+                signal.pause()
+        del os.environ[VARIABLE]  # What a rank starts is none of our business.
+
+    def seed_as(self, rank: int) -> None:
+        """The generators that the script has not seeded differ by rank."""
+        self.draws.rank = rank
+        seeds.reseed(rank, self._first_states)
+
+    def finish(self, error: BaseException | None) -> None:
+        """The program has ended. This returns only in a process that never became a rank."""
+        if isinstance(error, SystemExit) and not error.code:
+            error = None
+        if self.world.rank is not None:
+            self._finish_rank(error)
+        self._finish_other(error)
+
+    @abstractmethod
+    def _finish_rank(self, error: BaseException | None) -> None: ...
+
+    @abstractmethod
+    def _finish_other(self, error: BaseException | None) -> None: ...

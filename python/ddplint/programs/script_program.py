@@ -1,0 +1,111 @@
+"""A script keeps control, so the ends of its steps are found from inside its own calls.
+
+A step ends when every optimizer has updated. It starts with what follows the last update: logging,
+validation, saving and loading the next batch.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections import Counter
+from typing import Any
+
+from torch import nn
+
+from ddplint.explore.protocol import Progress
+from ddplint.patches import registry
+from ddplint.programs import seeds
+from ddplint.programs.counters import Counters
+from ddplint.programs.loaders import Loaders
+from ddplint.programs.loops import Loops
+from ddplint.programs.program import Observer, Program
+
+MAX_UPDATES_IN_STEP = 16
+"""By one optimizer. Another that has not updated by then is not waited for."""
+MAX_BACKWARDS_IN_STEP = 1024
+
+
+class ScriptProgram(Program):
+    noun, has_own_steps = "script", False
+
+    def __init__(self, observer: Observer, watches_counters: bool = True) -> None:
+        super().__init__(observer)
+        self.watches_counters = watches_counters
+        self.loops = Loops(self)
+        self.loaders = Loaders(self, self.loops)
+        self._models: list[nn.Module] = []
+        self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._updates: Counter[int] = Counter()
+        self._is_armed = self._has_ticked = False
+        self._scopes: dict[Any, Any] = {}
+        self._counters: Counters | None = None
+        self._epoch_at_tick, self._skipped_epochs = -1, 0
+        registry.wrap("torch.optim:Optimizer.__init__", self._on_optimizer, "a step waits for every optimizer")
+
+    def _on_optimizer(self, construct: Any, optimizer: Any, *args: Any, **kwargs: Any) -> None:
+        construct(optimizer, *args, **kwargs)
+        self._optimizers.add(optimizer)
+
+    def on_wrap(self, model: nn.Module) -> None:
+        self._models.append(model)
+        if not self.is_training:
+            self.is_training = True
+            if self.watches_counters:
+                self.loops.install()
+            self.observer.begin_training()
+
+    def on_arming(self) -> None:
+        self._is_armed = True
+
+    def after_backward(self) -> None:
+        super().after_backward()
+        self.loaders.note_backward()
+        was_armed, self._is_armed = self._is_armed, False
+        if (was_armed and not self._optimizers) or self.backwards >= MAX_BACKWARDS_IN_STEP:
+            self.observer.end_step(all_gradients=was_armed)
+
+    def after_update(self, optimizer: Any) -> None:
+        if not self.backwards:
+            return
+        self._updates[id(optimizer)] += 1
+        awaited = [each for each in self._optimizers if not self._updates[id(each)] and self.observer.trains(each)]
+        if not awaited or self._updates[id(optimizer)] >= MAX_UPDATES_IN_STEP:
+            self._optimizers.difference_update(awaited)
+            self._updates.clear()
+            self.observer.end_step(all_gradients=False)
+
+    def after_shadowing(self) -> None:
+        self.observer.end_step(all_gradients=False)
+
+    def begin_step(self, skipped: int) -> None:
+        self.backwards = 0
+        self._updates.clear()
+        if self._has_ticked and self._counters:
+            self._counters.begin_step(skipped)
+            self._skipped_epochs += skipped if self.loaders.shortening else 0
+
+    def seed_for(self, sample: int) -> int:
+        return sample
+
+    def reseed(self, seed: int) -> None:
+        if seed:  # The script seeds its generators as it likes, so its natural run leaves them alone.
+            seeds.reseed(seed)
+
+    def end_step(self) -> Progress:
+        loaders = self.loaders
+        progress = Progress(loaders=loaders.end_step(), backwards=self.backwards, horizon=loaders.horizon())
+        progress.epoch = loaders.epoch + self._skipped_epochs
+        progress.ticked = self._has_ticked = not loaders.shortening or loaders.epoch != self._epoch_at_tick
+        if progress.ticked and self.watches_counters:
+            self._epoch_at_tick = loaders.epoch
+            progress.thresholds = self._read_counters()
+        return progress
+
+    def _read_counters(self) -> set[int]:
+        self._scopes.clear()
+        self._scopes.update(self.loops.scopes())
+        if self._counters is None:
+            self._counters = Counters([self._models, self._scopes], self.observer.variation)
+            return set()
+        # An epoch has several steps, so only a counter of epochs moves by one in each.
+        return self._counters.end_step(only_rate=1 if self.loaders.shortening else None)

@@ -11,6 +11,7 @@
 #include <elf.h>
 #include <string_view>
 #include <sys/syscall.h>
+#include <thread>
 
 using namespace ddplint;
 using namespace ddplint::sandbox;
@@ -171,10 +172,16 @@ REPLACE(int, execvpe, const char *name, Words words, Words variables) {
 
 REPLACE(int, posix_spawn, pid_t *child, const char *path, void *actions, void *flags, Words words,
         Words variables) {
-  if (isStatic(path) && !mayRunStatic(path))
-    return EACCES;
-  return ORIGINAL(posix_spawn)(child, placeOfCode(path).path(), actions, flags, words,
-                               ChildEnvironment(variables).variables());
+  int error = EACCES;
+  const auto spawn = [&] {
+    error = ORIGINAL(posix_spawn)(child, placeOfCode(path).path(), actions, flags, words,
+                                  ChildEnvironment(variables).variables());
+  };
+  if (!isStatic(path))
+    spawn();
+  else if (mayRunStatic(path)) // Landlock binds only the thread that asks, and its children.
+    std::thread([&] { forbidNetwork(), spawn(); }).join();
+  return error;
 }
 
 REPLACE(int, posix_spawnp, pid_t *child, const char *name, void *actions, void *flags, Words words,

@@ -1,7 +1,7 @@
 // The private tree over the real one: finds entries in both, and makes the private ones.
 //
 // A real file that was moved is not copied. Its new name is a stub: a symbolic link in the private
-// tree whose text is a mark and the real path. The job never sees a stub as a link.
+// tree whose text is a mark and the real path. The job sees it as that file.
 #pragma once
 
 #include "view.h"

@@ -45,6 +45,9 @@ Place forReading(Name name) {
   if (tree.isUnchanged(name))
     return Place(name);
   const Entry entry = tree.locate(name);
+  // Asked for by its place in the private tree, as by `du`, a stub shows the room that it takes.
+  if (!name.follow && !entry.origin.empty() && name.path == tree.copyOf(entry.path))
+    return Place(name);
   const bool has_both = S_ISDIR(entry.real) && S_ISDIR(entry.copy);
   return Place(tree.readable(entry),
                has_both ? statusOf(tree.copyOf(entry.path)).st_mtim : timespec{});

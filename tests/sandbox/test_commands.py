@@ -19,7 +19,7 @@ TORCHRUN = (
     *(sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--no-python"),
     *("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"),
 )
-VERIFY = (COMMAND, "verify", "--backend=gloo", "--steps=2")
+VERIFY = (COMMAND, "verify", "--backend=gloo", "--steps=3")
 IN_PYTEST = """
 import ddplint
 def job():

@@ -57,7 +57,8 @@ if __name__ == "__main__":
         server.bind(address), server.listen(), client.connect(server.getsockname()), client.send(b"stream")
         print(server.accept()[0].recv(9).decode())
     server, client = socket.socket(type=socket.SOCK_DGRAM), socket.socket(type=socket.SOCK_DGRAM)
-    server.bind(local[1]), client.sendto(b"datagram", server.getsockname()), server.sendto(*server.recvfrom(9))
+    server.bind(local[1]), client.sendto(b"datagram", server.getsockname())
+    server.sendto(*server.recvfrom(9))
     print(client.recv(9).decode())
     for kill in (os.kill, os.killpg):
         child = subprocess.Popen(["sleep", "100"], start_new_session=True)
@@ -71,6 +72,7 @@ if __name__ == "__main__":
     with context.Manager() as manager:
         print(manager.list(["manager"])[0])
 """
+SPAWN = "import os, sys; os.waitpid(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)"
 STATIC = """
 #include <arpa/inet.h>
 #include <signal.h>
@@ -116,7 +118,8 @@ class Mocks:
         self.segment.write_text("REAL")
         undo.callback(lambda: [path.unlink() for path in self.segments()])
         libc, key = ctypes.CDLL(None), uuid.uuid4().int % 2**30 + 1
-        assert (made := libc.shmget(key, 4, 0o3600)) >= 0  # IPC_CREAT and IPC_EXCL.
+        made = libc.shmget(key, 4, 0o3600)  # IPC_CREAT and IPC_EXCL.
+        assert made >= 0
         undo.callback(libc.shmctl, made, 0, None)
         self.arguments = [self.name, *map(str, (*ports, self.process.pid, key))]
 
@@ -159,9 +162,10 @@ def test_the_commands_own_processes_reach_each_other(mocks, prefix):
 
 
 @pytest.mark.skipif(LANDLOCK < 2, reason="this kernel has no Landlock")
-def test_the_kernel_holds_a_static_program(mocks, static_program):
+@pytest.mark.parametrize("starter", [(), (sys.executable, "-I", "-c", SPAWN)], ids=["exec", "spawn"])
+def test_the_kernel_holds_a_static_program(mocks, static_program, starter):
     Path("kept").write_text("real")
-    said = output_of(static_program, *mocks.arguments, cwd=mocks.folder).splitlines()
+    said = output_of(*starter, static_program, *mocks.arguments, cwd=mocks.folder).splitlines()
     since = {"write": 2, "truncate": 3, "tcp": 4, "signal": 6, "unix": 9, "udp": 10}
     assert {f"{name} -1" for name, version in since.items() if version <= LANDLOCK} <= set(said)
 

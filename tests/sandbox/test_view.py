@@ -66,7 +66,7 @@ WORK = {
         'os.utime(os.open("c", os.O_RDONLY), (5, 5)); print(os.path.getmtime("a/x"))'
     )
     + " && exec 3< c/z && echo new > /dev/fd/3 && echo new > /proc/self/cwd/a/b/y",
-    "working_folder": 'mkdir new && cd new && test "$(/bin/pwd)" = "$OLDPWD/new" && echo new > ../c/z && cd ..',
+    "new_folder": 'mkdir new && cd new && test "$(/bin/pwd)" = "$OLDPWD/new" && echo new > ../c/z && cd ..',
     "new_program": "mkdir bin && cp /bin/echo bin/say && PATH=$PWD/bin:$PATH env say it && rm bin/say",
     "new_library": "echo 'int seven() { return 7; }' > s.c && cc -shared s.c -o s.so && "
     + python('import ctypes; print(ctypes.CDLL("./s.so").seven())')

@@ -67,6 +67,7 @@ void allowDevices(const landlock::Rules &rules) {
 Sandbox::Sandbox(Peers peers)
     : peers_(peers), root_(fs::canonical(scratch_.path())), library_(preloadableLibrary(root_)),
       bytecode_(bytecodeFolder()) {
+  const auto lock = holdOffQuitting(); // Or these could be made after the folder is removed.
   for (const char *part : {"files", "gone", "made"})
     if (std::error_code error; !fs::create_directories(root_ / "start.view" / part, error))
       throw InputError("cannot set up the sandbox in " + root_.string() + ": " + error.message());

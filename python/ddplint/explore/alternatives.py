@@ -45,7 +45,9 @@ class Alternatives:
         self._spare_samples = SAMPLES_FOR_SIBLINGS
 
     def run(self, trial: Trial, skipped: int = 0, stops_at_error: bool = False) -> list[Record]:
-        records = self.ranks.step([trial.plan(rank, skipped) for rank in range(self.ranks.count)], stops_at_error)
+        records = self.ranks.step(
+            [trial.plan(rank, skipped) for rank in range(self.ranks.count)], stops_at_error
+        )
         for record in records:
             for site, decision in record.decisions.items():
                 self._outcomes[site] |= set() if trial.forced else decision.outcomes
@@ -63,7 +65,9 @@ class Alternatives:
         self._shapes, self.routines = _shapes(step.records), {}
         self._kinds_varied += 1
         if self._kinds_varied > MAX_FORKED_STEPS:
-            self.writer.note(Gap("budget", f"the job has more than {MAX_FORKED_STEPS} kinds of steps with random branches"))
+            self.writer.note(
+                Gap("budget", f"the job has more than {MAX_FORKED_STEPS} kinds of steps with random branches")
+            )
             return
         self.mark_as_varied(step.records)
         self._steer(step)
@@ -89,7 +93,9 @@ class Alternatives:
         for trial in steering:
             steering.note(trial, self.attempt(step, trial))
         if steering.is_cut_short:
-            self.writer.note(Gap("budget", f"the job's random branches need more than {MAX_STEERED_TRIALS} trials"))
+            self.writer.note(
+                Gap("budget", f"the job's random branches need more than {MAX_STEERED_TRIALS} trials")
+            )
 
     def _forcings(self, step: NaturalStep) -> list[Trial]:
         """The other side of each test on data that has only ever gone one way."""
@@ -143,7 +149,9 @@ class Alternatives:
         if trial.forced:  # No data is known to go that way.
             return
         if error.kind == "other":  # It may hide code that does run on a GPU.
-            self.writer.note(Gap("raised", f"with other draws in step {number}, {error.headline}", error.stack))
+            self.writer.note(
+                Gap("raised", f"with other draws in step {number}, {error.headline}", error.stack)
+            )
         else:
             self.writer.note(Gap("declined", f"some draws were not followed: {error.headline}", error.stack))
 

@@ -79,7 +79,9 @@ class GraphWriter:
             if known["shapes"] != fields["shapes"]:
                 known["differs_by_rank"] = True
             first_values = known["first_values"]
-            self._shards.update(key for key, value in fields["first_values"].items() if first_values.get(key) != value)
+            self._shards.update(
+                key for key, value in fields["first_values"].items() if first_values.get(key) != value
+            )
         self._groups.update({group["id"]: group for group in record.groups})
         self._gaps.update(dict.fromkeys(record.gaps))
         if not _is_closing(record):
@@ -118,8 +120,7 @@ class GraphWriter:
                     "last_line": ways.last_line,
                 }
                 for site, ways in count.items()
-                if (ways.taken and ways.not_taken and not ways.is_loop)
-                or site in varying
+                if (ways.taken and ways.not_taken and not ways.is_loop) or site in varying
             ]
 
     def _attributes(self) -> Iterator[Fields]:
@@ -159,9 +160,14 @@ class GraphWriter:
                 "version": FORMAT_VERSION,
                 "front_end": self.front_end,
                 "torch_version": self.torch_version,
-                "parameters": [without(self._parameters[key], "defined_at") | {"is_shard": key in self._shards} for key in self._parameter_ids],
+                "parameters": [
+                    without(self._parameters[key], "defined_at") | {"is_shard": key in self._shards}
+                    for key in self._parameter_ids
+                ],
                 "attributes": list(self._attributes()),
-                "wrappers": [without(wrapper, "shapes", "first_values") for wrapper in self._wrappers.values()],
+                "wrappers": [
+                    without(wrapper, "shapes", "first_values") for wrapper in self._wrappers.values()
+                ],
                 "steps": [{**step, "branches": branches} for (step, _), branches in steps],
                 "starts": [(self.starts * 2)[: len(ranks)]],
                 "world": {**vars(self.layout), "ranks": ranks},

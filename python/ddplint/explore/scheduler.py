@@ -117,14 +117,18 @@ class _Pass:
             self.schedule.spend(step.records[0].operations)
             steps_in_tick = 0 if step.records[0].progress.ticked else steps_in_tick + 1
             if steps_in_tick > MAX_STEPS_IN_TICK:
-                self.writer.note(Gap("not_reached", f"a shortened epoch was left after {MAX_STEPS_IN_TICK} steps"))
+                self.writer.note(
+                    Gap("not_reached", f"a shortened epoch was left after {MAX_STEPS_IN_TICK} steps")
+                )
                 break
             skipped = 0 if steps_in_tick else self.schedule.end_tick([each.progress for each in step.records])
         if self.schedule.gap:
             self.writer.note(self.schedule.gap)
         if self.by_epochs and self.last:
             epoch = self.last.records[0].progress.epoch
-            self.writer.note(Gap("stand_in", f"epochs were cut to a few batches, and followed up to epoch {epoch}"))
+            self.writer.note(
+                Gap("stand_in", f"epochs were cut to a few batches, and followed up to epoch {epoch}")
+            )
 
     def _take_step(self, skipped: int) -> NaturalStep | None:
         """None if the step is of no use, which the graph's gaps then explain."""
@@ -137,14 +141,18 @@ class _Pass:
             self._note_failure(raised.error, number)
             return None
         if self.ranks.has_lost_step:
-            self.writer.note(Gap("budget", f"one rank waits while others take more than {MAX_STEPS_AHEAD} steps"))
+            self.writer.note(
+                Gap("budget", f"one rank waits while others take more than {MAX_STEPS_AHEAD} steps")
+            )
             return None
         if error := first_error(records):
             if self.schedule.has_jumped or self.by_epochs:  # That may be why torch refuses.
                 self._note_failure(error, number)
                 return None
             for record in records:
-                record.execution["events"] += [record.error.event] if record.has_failed and record.error else []
+                record.execution["events"] += (
+                    [record.error.event] if record.has_failed and record.error else []
+                )
         if not self.last and not self.by_epochs:
             invented = any(decision.invented for record in records for decision in record.decisions.values())
             self._check_weights(invented, records[0].hollow_elements)
@@ -156,7 +164,12 @@ class _Pass:
 
     def _check_weights(self, is_in_doubt: bool, hollow_elements: int) -> None:
         """A small job whose first step may have been misled by made-up values gets real ones."""
-        if is_in_doubt and not self.last and self.may_use_real_weights and 0 < hollow_elements <= MAX_REAL_ELEMENTS:
+        if (
+            is_in_doubt
+            and not self.last
+            and self.may_use_real_weights
+            and 0 < hollow_elements <= MAX_REAL_ELEMENTS
+        ):
             raise Restart(real_weights=True)
 
     def _note_failure(self, error: Error, number: int) -> None:
@@ -173,10 +186,15 @@ class _Pass:
 
     def _keep_snapshot_close(self) -> None:
         is_buildup = self.manner.has_end and not self.last
-        if self.by_epochs or is_buildup or (self.last and not all(each.can_fork for each in self.last.records)):
+        if (
+            self.by_epochs
+            or is_buildup
+            or (self.last and not all(each.can_fork for each in self.last.records))
+        ):
             self._since_snapshot = None
-        elif self._since_snapshot is None or SNAPSHOT_OPERATIONS < sum(
-            step.records[0].operations for step in self._since_snapshot
+        elif (
+            self._since_snapshot is None
+            or sum(step.records[0].operations for step in self._since_snapshot) > SNAPSHOT_OPERATIONS
         ):
             self.ranks.take_snapshot()
             self._since_snapshot = []

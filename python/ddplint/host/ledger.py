@@ -49,7 +49,9 @@ class Ledger:
         arguments = (rank, group.encode(), table, len(members), signature.encode(), number)
         return self._match(self._library.ddplint_ledger_issue, arguments)
 
-    def message(self, rank: int, group: str, sends: bool, peer: int, signature: str, number: int) -> list[int]:
+    def message(
+        self, rank: int, group: str, sends: bool, peer: int, signature: str, number: int
+    ) -> list[int]:
         arguments = (rank, group.encode(), sends, peer, signature.encode(), number)
         return self._match(self._library.ddplint_ledger_message, arguments)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,9 +16,8 @@ from ddplint.observe.parameters import Tracked
 from ddplint.observe.plain_backward import PlainBackward
 from ddplint.observe.recorder import Recorder
 from ddplint.observe.sites import here
-from ddplint.patches import torch_private
+from ddplint.patches import registry, torch_private
 from ddplint.patches.torch_private import unobserved
-from ddplint.world import buffers
 
 
 @dataclass
@@ -36,22 +34,27 @@ class AutogradRuns:
         self.function: OpenFunction | None = None
         self.observe_calls: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
         self.after_backward: Callable[[], None] = lambda: None
+        self.count = 0
         self._open: list[Fields] = []
         self._hooked: set[ParameterKey] = set()
 
     def install(self) -> None:
         torch_private.wrap_engine(self._run)
-        # A classmethod in Python, or from torch 2.16 on one in C++.
-        original = inspect.getattr_static(torch.autograd.Function, "apply")
 
-        def apply(function: type, /, *args: Any, **kwargs: Any) -> Any:
-            return self._apply(function, lambda: original.__get__(None, function)(*args, **kwargs), args)
+        def watch(original: Any) -> Any:  # A classmethod in Python, or from torch 2.16 on one in C++.
+            def apply(function: type, /, *args: Any, **kwargs: Any) -> Any:
+                return self._apply(function, lambda: original.__get__(None, function)(*args, **kwargs), args)
 
-        torch.autograd.Function.apply = classmethod(apply)
+            return classmethod(apply)
+
+        registry.patch(
+            "torch.autograd:Function.apply", watch, "a custom Function may use values that it was not given"
+        )
 
     def _run(
         self, run: Callable[[], Any], roots: Any, inputs: Any, accumulate: bool, creates_graph: bool
     ) -> Any:
+        self.count += 1
         if not self.recorder.active or torch_private.in_functorch_transform():
             return run()
         recorder = self.recorder
@@ -79,11 +82,11 @@ class AutogradRuns:
         self._open.append(fields)
         try:
             # torch turns function modes off here, but checkpoints rerun code.
-            with self.observe_calls(), buffers.naming_overwrites(recorder.buffers_overwritten):
+            with self.observe_calls():
                 result = self.plain.run(run, roots, fields) if is_ordinary else run()
         finally:
             self._open.pop()
-        if not self._open:
+        if not self._open and not accumulate:
             self.gradients.flush(after_backward=True)
         with unobserved():
             for gradient in taint.tensors_in(result or ()):

@@ -17,15 +17,17 @@ from typing import Any
 import torch
 
 from ddplint.explore.protocol import Gap, ParameterKey
+from ddplint.folders import OWN_FOLDER
 from ddplint.host import processes
 from ddplint.observe import outputs
-from ddplint.observe.hollow import Hollow
+from ddplint.observe.dispatch_mode import ValueMode
 from ddplint.observe.recorder import Recorder
 from ddplint.observe.sites import Frame, Stack, is_machinery
-from ddplint.patches import compiling, torch_private
+from ddplint.patches import compiling, registry, torch_private
 from ddplint.patches.compiling import Compiled
 from ddplint.patches.torch_private import unobserved
 from ddplint.programs.errors import GraphBreak
+from ddplint.programs.watched import plain
 
 MAX_TRACES = 4
 """For one compiled thing. Each path through it needs another."""
@@ -43,8 +45,8 @@ class _Trace:
 
 
 class CompiledCalls:
-    def __init__(self, recorder: Recorder, hollow: Hollow, modes: contextlib.ExitStack) -> None:
-        self.recorder, self.hollow, self.modes = recorder, hollow, modes
+    def __init__(self, recorder: Recorder, values: ValueMode, modes: contextlib.ExitStack) -> None:
+        self.recorder, self.values, self.modes = recorder, values, modes
         self._traces: dict[Compiled, dict[Any, _Trace]] = {}
         self._is_inside = False
 
@@ -52,8 +54,16 @@ class CompiledCalls:
         recorder = self.recorder
         if not recorder.active or self._is_inside or not torch.is_grad_enabled():
             return compiled.subject(*args, **kwargs)
-        recorder.note(Gap("compiled", "torch.compile was followed as far as it changes the gradients' flow, and nothing was compiled"))
-        if compiled.options.get("fullgraph") and (trace := self._trace(compiled, None, args, kwargs)).graph_break:
+        recorder.note(
+            Gap(
+                "compiled",
+                "torch.compile was followed as far as it changes the gradients' flow, and nothing was compiled",
+            )
+        )
+        if (
+            compiled.options.get("fullgraph")
+            and (trace := self._trace(compiled, None, args, kwargs)).graph_break
+        ):
             raise GraphBreak(trace.graph_break, trace.stack, compiled.stack)
         self._is_inside, recorder.reads_in_call = True, set()
         try:
@@ -64,7 +74,9 @@ class CompiledCalls:
             self._join_outputs(compiled, read, result, args, kwargs)
         return result
 
-    def _join_outputs(self, compiled: Compiled, read: set[ParameterKey], result: Any, args: Any, kwargs: Any) -> None:
+    def _join_outputs(
+        self, compiled: Compiled, read: set[ParameterKey], result: Any, args: Any, kwargs: Any
+    ) -> None:
         recorder = self.recorder
         with unobserved():
             nodes = recorder.nodes_of(_differentiable(result))
@@ -77,7 +89,11 @@ class CompiledCalls:
             message = f"the verdicts are those of the uncompiled model, since Dynamo could not be followed: {reason}"
             return recorder.note(Gap("not_reached", message, compiled.stack))
         for node, keys, reached in zip(nodes, lacking, trace.reached, strict=True):
-            joined = [each for each in recorder.parameters.by_tensor.values() if each.key in keys and id(each.tensor) in reached]
+            joined = [
+                each
+                for each in recorder.parameters.by_tensor.values()
+                if each.key in keys and id(each.tensor) in reached
+            ]
             if joined:
                 recorder.add_edges(node, [recorder.parameters.node(each) for each in joined])
                 recorder.compiled_at = compiled.stack
@@ -88,23 +104,49 @@ class CompiledCalls:
         if path not in known and len(known) >= MAX_TRACES:
             return _Trace(failure=f"it has more than {MAX_TRACES} paths")
         if path not in known:
-            must_be_whole = path is None or self.hollow.elements > MAX_ELEMENTS_WITH_BREAKS
+            must_be_whole = path is None or self.values.hollow.elements > MAX_ELEMENTS_WITH_BREAKS
             known[path] = _in_fork(lambda: self._run_dynamo(compiled, must_be_whole, args, kwargs))
         return known[path]
 
     def _run_dynamo(self, compiled: Compiled, must_be_whole: bool, args: Any, kwargs: Any) -> _Trace:
         sys.settrace(None)
         self.recorder.active = False
-        torch_private.enable_compiler()
+        self.modes.close()
+        registry.undo()
+        del os.environ["TORCHDYNAMO_DISABLE"]
+        args, kwargs = torch_private.tree_map(plain, (args, kwargs))
         compiling.listener.call = lambda inner, args, kwargs: inner.subject(*args, **kwargs)
         try:
-            traced = compiling.real_compile(compiled.subject, backend=_one_node, fullgraph=must_be_whole, dynamic=False)
+            traced = compiling.real_compile(
+                compiled.subject, backend=self._one_node, fullgraph=must_be_whole, dynamic=False
+            )
             result = traced(*args, **kwargs)
         except torch_private.graph_break_errors() as error:
-            own = [each for each in reversed(getattr(error, "real_stack", None) or ()) if not is_machinery(each.filename)]
+            frames = list(reversed(getattr(error, "real_stack", None) or ()))
+            if frames and frames[0].filename.startswith(OWN_FOLDER):
+                raise  # It met a counter that is being watched, which the real job does not have.
+            own = [each for each in frames if not is_machinery(each.filename)]
             stack = Stack(tuple(Frame(each.filename, each.lineno, function=each.name) for each in own))
             return _Trace(graph_break=str(error).strip().splitlines()[0], stack=stack)
         return _Trace([_leaves_behind(tensor.grad_fn) for tensor in _differentiable(result)])
+
+    def _one_node(self, graph: Any, example_inputs: Any) -> Any:
+        """A backend for Dynamo."""
+
+        def run(*inputs: Any) -> Any:
+            with self.values:
+                results = list(graph(*inputs))
+            live = [
+                at for at, result in enumerate(results) if torch.is_tensor(result) and result.requires_grad
+            ]
+            joined = (
+                _Graph.apply([results[at] for at in live], *filter(torch.is_tensor, inputs)) if live else ()
+            )
+            for at, result in zip(live, joined, strict=True):
+                results[at] = result
+            return results
+
+        return run
 
 
 def _differentiable(result: Any) -> list[torch.Tensor]:
@@ -117,19 +159,6 @@ class _Graph(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, results: list[Any], *inputs: Any) -> Any:
         return tuple(result.detach() for result in results)
-
-
-def _one_node(graph: Any, example_inputs: Any) -> Any:
-    def run(*inputs: Any) -> Any:
-        with torch_private.shapes_only(graph, inputs) as (fake_inputs, make_real):
-            results = [make_real(result) for result in graph(*fake_inputs)]
-        live = [index for index, result in enumerate(results) if torch.is_tensor(result) and result.requires_grad]
-        joined = _Graph.apply([results[index] for index in live], *filter(torch.is_tensor, inputs)) if live else ()
-        for index, result in zip(live, joined, strict=True):
-            results[index] = result
-        return results
-
-    return run
 
 
 def _leaves_behind(root: Any) -> set[int]:

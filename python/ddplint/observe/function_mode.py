@@ -15,20 +15,22 @@ from ddplint.observe.autograd_runs import AutogradRuns
 from ddplint.observe.sites import Stack, here
 from ddplint.observe.untraced import untraced
 from ddplint.observe.variation import Variation
-from ddplint.patches import torch_private
+from ddplint.patches import registry, torch_private
 from ddplint.patches.torch_private import unobserved
 from ddplint.programs.watched import Watch, watched
+from ddplint.world.devices import concerns, devices, name_of
 
 _READS_VALUES = {"item", "tolist", "numpy", "__array__", "__float__", "__int__", "__index__", "__bool__"}
 _LENDS_METADATA = {"type_as", "expand_as", "view_as", "reshape_as", "to"}
 _PRODUCTS = {"mul", "__mul__", "__rmul__"}
-_NOT_USES = {"grad", "_grad", "_base", "backward", "__deepcopy__"}
+_NOT_USES = {"grad", "_grad", "_base", "device", "__deepcopy__"}
 Handler = Callable[[Any, Any, Any], Any]
 
 
 class CallMode(TorchFunctionMode):
-    def __init__(self, runs: AutogradRuns, variation: Variation) -> None:
+    def __init__(self, runs: AutogradRuns, variation: Variation, fail_unseen: Callable[[str], None]) -> None:
         super().__init__()
+        self.fail_unseen = fail_unseen
         self.runs, self.recorder, self.variation = runs, runs.recorder, variation
         self.grad_disabled_at: Stack | None = None
         self._handlers: dict[Any, Handler] = {
@@ -40,30 +42,23 @@ class CallMode(TorchFunctionMode):
             Tensor.register_hook: self._add_hook,
             Tensor.register_post_accumulate_grad_hook: self._add_hook,
             Tensor.retain_grad: self._add_hook,
-            Tensor.cuda: lambda func, args, kwargs: args[0],
-            Tensor.pin_memory: lambda func, args, kwargs: args[0],
+            Tensor.backward: self._backward,
+            torch.autograd.backward: self._backward,
             torch_private.set_grad_enabled: self._set_grad_enabled,
         }
-        enter = torch.inference_mode.__enter__
 
-        def enter_inference(mode: Any) -> None:
+        def enter_inference(enter: Any, mode: Any) -> None:
             self.grad_disabled_at = here()
             enter(mode)
 
-        torch.inference_mode.__enter__ = enter_inference
+        registry.wrap("torch:inference_mode.__enter__", enter_inference, "the line that turns gradients off")
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if handler := self._handlers.get(func):
             return handler(func, args, kwargs)
-        name = getattr(func, "__name__", "")
-        if name == "__get__":
-            name = getattr(func.__self__, "__name__", "")
-        if "device" in kwargs:
-            kwargs = {**kwargs, "device": on_cpu(kwargs["device"])}
-        if name in ("to", "_parse_to"):
-            args = tuple(map(on_cpu, args))
-        result = func(*args, **kwargs)
+        name = name_of(func)
+        result = devices.call(func, name, args, kwargs) if concerns(name, kwargs) else func(*args, **kwargs)
         if self.recorder.active and name not in _NOT_USES:
             untraced(self._note_use, name, args, kwargs, result)
             if name in _READS_VALUES:
@@ -111,6 +106,13 @@ class CallMode(TorchFunctionMode):
             return [watched(value, watch) for value in result]
         return watched(result, watch) if watch and name == "item" else result
 
+    def _backward(self, func: Any, args: Any, kwargs: Any) -> Any:
+        runs = self.runs.count
+        result = func(*args, **kwargs)
+        if self.runs.count == runs:
+            self.fail_unseen("a backward")
+        return result
+
     def _set_requires_grad(self, func: Any, args: Any, kwargs: Any) -> Any:
         tensor, before = args[0], args[0].requires_grad
         result = func(*args, **kwargs)
@@ -126,7 +128,9 @@ class CallMode(TorchFunctionMode):
     def _set_data(self, func: Any, args: Any, kwargs: Any) -> Any:
         parameters = self.recorder.parameters
         tracked = parameters.by_tensor.get(id(args[0]))
-        is_cast = args[0].dtype != args[1].dtype
+        # torch makes a new accumulator if the dtype or the device changes.
+        places = taint.facts(args[0]).device, taint.facts(args[1]).device
+        is_cast = args[0].dtype != args[1].dtype or (None not in places and places[0] != places[1])
         func(*args, **kwargs)
         if tracked and is_cast:
             self.recorder.add_change("cast", [tracked.key, parameters.renew(tracked).key])
@@ -150,10 +154,3 @@ class CallMode(TorchFunctionMode):
         if self.recorder.active and torch.is_grad_enabled() and not args[0]:
             self.grad_disabled_at = here()
         return func(*args, **kwargs)
-
-
-def on_cpu(device: Any) -> Any:
-    """A job written for GPUs is checked on a machine without any."""
-    if type(device) is int or (isinstance(device, (str, torch.device)) and str(device).startswith("cuda")):
-        return torch.device("cpu")
-    return device

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ddplint.explore.protocol import ParameterKey
@@ -46,22 +46,31 @@ class Gradients:
         """Stands in for an optimizer's `step`, which reads the gradients once its closure has run."""
         closure = kwargs.get("closure", args[0] if args else None)
         if not callable(closure):
-            self.consume(self.keys_of(optimizer))
+            self.consume(self.keys_in(optimizer))
             return step(optimizer, *args, **kwargs)
 
         def observed() -> Any:
             loss = closure()
-            self.consume(self.keys_of(optimizer))
+            self.consume(self.keys_in(optimizer))
             return loss
 
         if args:
             return step(optimizer, observed, *args[1:], **kwargs)
         return step(optimizer, **{**kwargs, "closure": observed})
 
-    def keys_of(self, optimizer: Any) -> list[ParameterKey]:
+    def accept(self, parameters: list[Any]) -> None:
+        """The reducer has written these gradients, which is not the job's doing."""
+        self._defined.update(self.keys_of(each for each in parameters if each.grad is not None))
+        for parameter in parameters:
+            if parameter.grad is not None:
+                taint.put(parameter.grad, taint.GRADIENT)
+
+    def keys_of(self, tensors: Iterable[Any]) -> list[ParameterKey]:
         known = self.recorder.parameters.by_tensor
-        tensors = (tensor for group in optimizer.param_groups for tensor in group["params"])
         return [known[id(tensor)].key for tensor in tensors if id(tensor) in known]
+
+    def keys_in(self, optimizer: Any) -> list[ParameterKey]:
+        return self.keys_of(tensor for group in optimizer.param_groups for tensor in group["params"])
 
     def consume(self, keys: list[ParameterKey]) -> None:
         if self.recorder.active:

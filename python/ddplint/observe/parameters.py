@@ -79,13 +79,13 @@ class Parameters:
         fields = self.fields[old.key]
         return self._track(fields["name"], old.tensor, fields["owner"])
 
-    def register(self, model: nn.Module) -> tuple[list[ParameterKey], list[ParameterKey]]:
-        """The trainable parameters that DDP would take from `model`, and those it would ignore."""
+    def register(self, model: nn.Module, wrapped: nn.Module) -> tuple[list[ParameterKey], list[ParameterKey]]:
+        """The trainable parameters that DDP takes from `wrapped`, and those it ignores, as `model` names them."""
         self.add_model(model)
-        ignore_list = set(getattr(model, IGNORE_LIST, ()))
+        ignore_list = set(getattr(wrapped, IGNORE_LIST, ()))
         taken: dict[ParameterKey, None] = {}
         ignored: dict[ParameterKey, None] = {}
-        for prefix, module in model.named_modules():
+        for prefix, module in wrapped.named_modules():
             for name, parameter in module.named_parameters(recurse=False):
                 tracked = self.by_tensor[id(parameter)]
                 fields = self.fields[tracked.key]
@@ -95,6 +95,7 @@ class Parameters:
                 (ignored if f"{prefix}.{name}" in ignore_list else taken)[tracked.key] = None
                 fields["sparse"] = isinstance(module, (nn.Embedding, nn.EmbeddingBag)) and module.sparse
                 if not fields["lazy"]:
+                    fields.update(bytes=parameter.nbytes, dtype=str(parameter.dtype).removeprefix("torch."))
                     self.node(tracked)
         return list(taken), [key for key in ignored if key not in taken]
 

@@ -17,7 +17,7 @@ from ddplint.explore.protocol import Fields
 from ddplint.observe import taint
 from ddplint.observe.branches import LineTracer
 from ddplint.observe.dispatch_mode import ValueMode
-from ddplint.observe.recorder import Recorder
+from ddplint.observe.recorder import Recorder, is_ddps_own
 from ddplint.observe.untraced import untraced
 from ddplint.patches.torch_private import unobserved
 
@@ -57,7 +57,7 @@ class PlainBackward:
 
     def _applies(self, roots: Any) -> bool:
         """Real gradients are worth computing, and a checkpoint would repeat the forward's collectives."""
-        since_forward = (event["type"] for event in reversed(self.recorder.events))
+        since_forward = (event["type"] for event in reversed(self.recorder.events) if not is_ddps_own(event))
         if next((kind for kind in since_forward if kind in ("forward", "collective")), "") != "forward":
             return False
         with unobserved():

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ddplint.explore.protocol import Fields, ParameterKey
+from ddplint.explore.protocol import Fields, Gap, ParameterKey
 from ddplint.observe.parameters import Parameters, Tracked
 from ddplint.observe.sites import Stack, here
 from ddplint.patches.torch_private import CustomFunctionNode, sequence_number
@@ -22,14 +22,17 @@ class Recorder:
         self.active = False
         self.forward_depth = 0
         self.events: list[Fields] = []
-        self.limits: list[Fields] = []
-        self.caveats: list[str] = []
+        self.gaps: dict[Gap, None] = {}
+        self.reads_in_call: set[ParameterKey] | None = None
+        """While a compiled call runs, the parameters that it has used with gradients on."""
+        self.compiled_at: Stack | None = None
         self._clear()
 
     def _clear(self) -> None:
         self.segments: list[Fields] = []
         self.zeroing: list[Any] = []
-        self.buffers_overwritten = False
+        self.buffer_overwrites = 0
+        """How many forwards have broadcast the buffers in a way that autograd counts as a write."""
         self.reached: list[Tracked] = []
         self._edges: dict[Any, list[Any] | ParameterKey] = {}
         self._order: dict[Any, int] = {}
@@ -38,7 +41,7 @@ class Recorder:
 
     def begin_step(self) -> None:
         # Collectives made while the job was built count towards its first step.
-        self.events = [event for event in self.events if event["type"] == "collective"]
+        self.events = [event for event in self.events if event["type"] in ("collective", "wait", "gpu")]
         self._clear()
         self.active = True
 
@@ -53,12 +56,8 @@ class Recorder:
         else:
             self.add_event(**change, parameters=list(parameters))  # type: ignore[arg-type]
 
-    def give_up(self, message: str) -> None:
-        self.limits.append({"message": message, "stack": here()})
-
-    def remark(self, caveat: str) -> None:
-        if caveat not in self.caveats:
-            self.caveats.append(caveat)
+    def note(self, gap: Gap) -> None:
+        self.gaps[gap] = None
 
     def node_of(self, tensor: Any) -> Any:
         """The node that `tensor` sends its gradient to, if a parameter can lie behind it."""
@@ -101,10 +100,23 @@ class Recorder:
                     found.append(after)
         return found
 
+    def parameters_behind(self, root: Any) -> set[ParameterKey]:
+        self.walk([root])
+        return {edge for node in self.behind([root]) if isinstance(edge := self._edges[node], ParameterKey)}
+
+    def add_edges(self, node: Any, following: list[Any]) -> None:
+        """Edges that the real job's graph has, and this run's lacks."""
+        self.walk([node, *following])
+        edges = self._edges[node]
+        assert isinstance(edges, list)
+        edges += following
+
     def read(self, tensor: torch.Tensor) -> None:
         tracked = self.parameters.find(tensor)
         if tracked is None:
             return
+        if self.reads_in_call is not None and torch.is_grad_enabled():
+            self.reads_in_call.add(tracked.key)
         inside, known = self.forward_depth > 0, self._reads.get(tracked.key)
         if known is None or (inside and not known["in_forward"]):
             self._reads[tracked.key] = {"parameter": tracked.key, "stack": here(), "in_forward": inside}
@@ -138,6 +150,11 @@ class Recorder:
         self.events = []
         self._clear()
         return execution
+
+
+def is_ddps_own(event: Fields) -> bool:
+    """Whether it is a collective that DDP issues around the model's forward, and not inside it."""
+    return event.get("purpose") in ("constructor", "buffers")
 
 
 def _map_nodes(value: Any, convert: Any, field: str = "") -> Any:

@@ -11,9 +11,10 @@ from typing import Any
 import torch
 
 from ddplint.observe import outputs
-from ddplint.observe.observers import Observers
+from ddplint.observe.recorder import is_ddps_own
 from ddplint.observe.shapes import ShapeRule, Shapes
 from ddplint.observe.sites import here
+from ddplint.observe.wrappers import Wrappers
 from ddplint.patches.torch_private import no_function_mode, tree_leaves, tree_map
 
 REAL_CALLS = 2
@@ -31,23 +32,29 @@ class _Calls:
 
 
 class Repeats:
-    def __init__(self, observers: Observers) -> None:
-        self.observers = observers
+    def __init__(self, wrappers: Wrappers) -> None:
+        self.wrappers = wrappers
         self._calls: dict[Any, _Calls] = {}
         self._rules: dict[Any, ShapeRule] = {}
 
     def end_step(self) -> None:
         self._calls.clear()
 
-    def forward(self, wrapper: Any, args: Any, kwargs: Any, may_skip: bool) -> Any:
-        wrappers, events = self.observers.wrappers, self.observers.recorder.events
+    def forward(self, call: Any, wrapper: Any, args: Any, kwargs: Any, may_skip: bool) -> Any:
+        wrappers, events = self.wrappers, self.wrappers.recorder.events
         with_grad = torch.is_grad_enabled()
-        key = (wrapper.position, with_grad, wrapper.sync, wrapper.module.training, here(1))
+        key = (
+            wrapper.reducer.key,
+            with_grad,
+            wrapper.require_backward_grad_sync,
+            wrapper.module.training,
+            here(1),
+        )
         calls = self._calls.setdefault(key, _Calls())
         calls.count += 1
         sizes = [tuple(found.tensor.shape) for found in outputs.find((args, kwargs))]
         rule = self._rules.setdefault(key, ShapeRule())
-        is_large = len(wrappers.fields[wrapper.position]["parameters"]) >= MIN_PARAMETERS
+        is_large = len(wrapper.reducer.parameters) >= MIN_PARAMETERS
         if calls.count > REAL_CALLS and calls.is_plain and is_large:
             if with_grad and may_skip:  # It leaves no event, as if the accumulation were shallower.
                 shapes = rule.predict(sizes)
@@ -57,21 +64,22 @@ class Repeats:
                     rule.learn(sizes, shapes := _shapes(calls.result))
                 return _copy(calls.result, shapes)
             if not with_grad and sizes == calls.sizes:
-                return wrappers.forward(
-                    wrapper, args, kwargs, lambda *_, **__: _copy(calls.result, _shapes(calls.result))
-                )
+                wrappers.substitute = lambda: _copy(calls.result, _shapes(calls.result))
+                return call(wrapper, *args, **kwargs)
         before = len(events)
-        result = wrappers.forward(wrapper, args, kwargs)
+        result = call(wrapper, *args, **kwargs)
         leaves = {id(leaf) for leaf in tree_leaves(result)}
         calls.is_plain &= all(id(found.tensor) in leaves for found in outputs.find(result))
-        calls.is_plain &= not any(event["type"] in ("collective", "run") for event in events[before:])
+        calls.is_plain &= not any(
+            event["type"] in ("collective", "run") and not is_ddps_own(event) for event in events[before:]
+        )
         calls.sizes, calls.result = sizes, result
         rule.learn(sizes, _shapes(result))
         return result
 
     @contextlib.contextmanager
     def _unrecorded(self) -> Iterator[None]:
-        recorder, trace = self.observers.recorder, sys.gettrace()
+        recorder, trace = self.wrappers.recorder, sys.gettrace()
         sys.settrace(None)
         recorder.active = False
         try:

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import torch
 from torch import nn
 
-from ddplint.explore.protocol import Fields, Gap, Layout, Owner, Plan, Record
+from ddplint.explore.protocol import Error, Fields, Gap, Layout, Owner, Plan, Record
 from ddplint.explore.scheduler import Assignment
 from ddplint.host import isolation
 from ddplint.observe import history
@@ -44,7 +44,12 @@ class Session:
     program: Program
 
     def __init__(
-        self, gpus: int, hollow: bool, draws: PythonDraws, assign: Callable[[Layout], Assignment], give_up: Callable[[str], NoReturn]
+        self,
+        gpus: int,
+        hollow: bool,
+        draws: PythonDraws,
+        assign: Callable[[Layout], Assignment],
+        give_up: Callable[[str], NoReturn],
     ) -> None:
         self.recorder = Recorder()
         self.world = SimulatedWorld(gpus, self.recorder, assign, give_up)
@@ -54,14 +59,16 @@ class Session:
         self.hollow = Hollow(enabled=hollow)
         self.values = ValueMode(self.hollow, self.variation)
         self.wrappers = Wrappers(self.world, self.gradients, self.hollow, self.tracer)
-        self.runs = AutogradRuns(self.recorder, self.gradients, PlainBackward(self.recorder, self.tracer, self.values))
+        self.runs = AutogradRuns(
+            self.recorder, self.gradients, PlainBackward(self.recorder, self.tracer, self.values)
+        )
         self.calls = CallMode(self.runs, self.variation, self._fail_unseen)
         self.assignments = Assignments(self.recorder)
         self.repeats = Repeats(self.wrappers)
         self.modes = contextlib.ExitStack()
         self._plan: Plan | None = None
         """None until the explorer has asked for the first step."""
-        self._seed = self._steps = self._modules = self._deepest = self._state = self._structure = 0
+        self._seed = self._steps = self._modules = self._state_before = self._state = self._structure = 0
         self._pause_after: int | None = None
         self._has_updated = False
 
@@ -74,7 +81,7 @@ class Session:
         self.wrappers.on_wrap, self.wrappers.on_call = self._on_wrap, self._on_call
         self.wrappers.on_refusal = self.stop
         stand_ins.listener.note, stand_ins.listener.refuse = self.recorder.note, self.world.refuse
-        compiling.listener.call = CompiledCalls(self.recorder, self.hollow, self.modes).call
+        compiling.listener.call = CompiledCalls(self.recorder, self.values, self.modes).call
         for part in (self.world, self.assignments, self.wrappers, self.runs, lightning, threads):
             part.install()
         torch_private.load_in_process()
@@ -83,13 +90,19 @@ class Session:
         for caveat in isolation.caveats():
             self.recorder.note(Gap("stand_in", caveat))
         if gone := registry.missing():
-            self.world.refuse(f"torch {torch.__version__} has no {gone[0].name}, which ddplint needs; check with an older torch")
+            self.world.refuse(
+                f"torch {torch.__version__} has no {gone[0].name}, which ddplint needs; check with an older torch"
+            )
         self.modes.enter_context(self.values)
         self.modes.enter_context(self.calls)
 
     @property
     def operations(self) -> int:
         return self.values.operations
+
+    @property
+    def has_trained(self) -> bool:
+        return bool(self._steps or self.program.backwards)
 
     def discount(self, operations: int) -> None:
         self.values.operations -= operations
@@ -106,10 +119,14 @@ class Session:
             self.variation.decide("rank")
 
     def _fail_unseen(self, what: str) -> NoReturn:
-        self.world.refuse(f"this is a fault in ddplint: its hooks did not see {what} on torch {torch.__version__}, so it gives no verdict")
+        self.world.refuse(
+            f"this is a fault in ddplint: its hooks did not see {what} on torch {torch.__version__}, so it gives no verdict"
+        )
 
     def _on_wrap(self, fields: Fields) -> None:
-        for event in self.recorder.events:  # They were made while another model was wrapped, but not this one.
+        for (
+            event
+        ) in self.recorder.events:  # They were made while another model was wrapped, but not this one.
             if event["type"] == "change":
                 event["parameters"] = [key for key in event["parameters"] if key not in fields["parameters"]]
         self.assignments.forget()
@@ -210,7 +227,7 @@ class Session:
     def end_step(self, error: BaseException | None = None, all_gradients: bool = True) -> None:
         # The other ranks may need this one in a collective before they can end theirs.
         if self.program.has_own_steps or self._pause_after is not None or self.world.link.ask("boundary"):
-            self._report(Record(error=error and self._describe(error)))
+            self._report(Record(error=None if error is None else self.describe(error)))
 
     def stop(self, error: BaseException | None = None) -> NoReturn:
         """The program has ended, or cannot go on."""
@@ -218,10 +235,12 @@ class Session:
         if not self.recorder.active:
             self.recorder.begin_step()
         while True:
-            self._report(Record(error=error and self._describe(error), is_last=True))
+            self._report(Record(error=None if error is None else self.describe(error), is_last=True))
 
-    def _describe(self, error: BaseException) -> Any:
-        return errors.describe(error, self.program.noun, self.variation.invented_read, self.recorder.broadcast_buffers)
+    def describe(self, error: BaseException) -> Error:
+        return errors.describe(
+            error, self.program.noun, self.variation.invented_read, self.recorder.buffer_overwrites > 1
+        )
 
     def _report(self, record: Record) -> None:
         if self._pause_after is not None:  # This run of the step is shorter than the natural one was.
@@ -237,7 +256,12 @@ class Session:
         self._begin_step(argument)
 
     def _fill(self, record: Record) -> None:
-        recorder, variation, program, backend = self.recorder, self.variation, self.program, self.world.backend
+        recorder, variation, program, backend = (
+            self.recorder,
+            self.variation,
+            self.program,
+            self.world.backend,
+        )
         if program.backwards and not self.values.operations:
             self._fail_unseen("any operator of a step")
         self._steps += 1
@@ -246,14 +270,20 @@ class Session:
         self.assignments.flush()
         record.execution = recorder.end_step()
         if not program.has_own_steps:
-            updates = any(event["type"] == "update" and event["parameters"] for event in record.execution["events"])
+            updates = any(
+                event["type"] == "update" and event["parameters"] for event in record.execution["events"]
+            )
             record.execution["explicit_updates"] = updates or (record.is_last and self._has_updated)
             first = next(iter(self.wrappers.fields.values()), {})
             for fields in self.wrappers.fields.values():
                 fields["follows_setting"] = fields.get("setting") == first.get("setting")
         record.parameters, record.wrappers = recorder.parameters.fields, self.wrappers.fields
         record.groups = self.world.describe_groups()
-        record.draws, record.decisions, record.arcs = variation.draws, variation.decisions, self.tracer.take_arcs()
+        record.draws, record.decisions, record.arcs = (
+            variation.draws,
+            variation.decisions,
+            self.tracer.take_arcs(),
+        )
         record.gaps = [*recorder.gaps, *map(_gap_of, registry.missing())]
         record.operations, record.hollow_elements = self.values.operations, self.hollow.elements
         record.seed, record.skipped = self._seed, self._plan.skipped_steps if self._plan else 0
@@ -262,14 +292,20 @@ class Session:
         # Only the newest are looked at: in a fork, touching an object copies its page.
         newest = itertools.islice(reversed(sys.modules.items()), max(len(sys.modules) - self._modules, 0))
         record.imported = [
-            name for name, module in reversed(list(newest)) if not is_user_code(getattr(module, "__dict__", {}).get("__file__") or "<>")
+            name
+            for name, module in reversed(list(newest))
+            if not is_user_code(getattr(module, "__dict__", {}).get("__file__") or "<>")
         ]
         self.repeats.end_step()
         record.progress = program.end_step()
         self._state_before, self._state = self._state, self._fingerprint(program.state())
         record.state = self._state
-        record.changed_state = not program.has_own_steps or self._state != self._state_before or bool(variation.own_generators)
-        record.can_undo = program.can_undo(variation.own_generators) and self._structure == self._fingerprint()
+        record.changed_state = (
+            not program.has_own_steps or self._state != self._state_before or bool(variation.own_generators)
+        )
+        record.can_undo = (
+            program.can_undo(variation.own_generators) and self._structure == self._fingerprint()
+        )
 
     def _fingerprint(self, more: Any = None) -> int:
         """Of what a step leaves to the next."""
@@ -277,7 +313,9 @@ class Session:
         with torch_private.unobserved():
             trainable = [(each.key, each.tensor.requires_grad) for each in parameters.by_tensor.values()]
             buffers = [b.shape for m in parameters.models for b in m.buffers() if not nn.parameter.is_lazy(b)]
-        switches = [(each.require_backward_grad_sync, each.will_sync_module_buffers()) for each in self.wrappers.built]
+        switches = [
+            (each.require_backward_grad_sync, each.will_sync_module_buffers()) for each in self.wrappers.built
+        ]
         return zlib.crc32(repr((more, trainable, buffers, switches)).encode(errors="replace"))
 
     def _owners(self) -> dict[str, Owner]:
@@ -290,7 +328,9 @@ class Session:
 
 
 def _gap_of(row: registry.Row) -> Gap:
-    return Gap("unmodelled", f"this release of the library has no {row.name}, which ddplint replaces: {row.reason}")
+    return Gap(
+        "unmodelled", f"this release of the library has no {row.name}, which ddplint replaces: {row.reason}"
+    )
 
 
 def _classes(cls: type) -> list[tuple[str, str]]:

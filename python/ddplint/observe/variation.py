@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 from collections.abc import Callable, Iterator
 
-from ddplint.explore.protocol import Decision, Draw, NeedsSecondRank, Plan, Steer
+from ddplint.explore.protocol import Decision, Draw, Plan, Steer
 from ddplint.observe import taint
 from ddplint.observe.sites import Frame, here
 from ddplint.programs.watched import Watch
@@ -17,8 +17,8 @@ _unpatched_random = random.Random.random
 
 
 class Variation:
-    def __init__(self, on_rank_dependence: Callable[[NeedsSecondRank], None]) -> None:
-        self.on_rank_dependence = on_rank_dependence
+    def __init__(self, depends_on_rank: Callable[[], None]) -> None:
+        self.depends_on_rank = depends_on_rank
         self.in_step = False
         self.own_generators: set[int] = set()
         self.plan = Plan()
@@ -34,9 +34,6 @@ class Variation:
     def begin_step(self, plan: Plan) -> None:
         self.in_step, self.plan = True, plan
         self.draws, self.decisions, self._calls, self.invented_read = {}, {}, {}, None
-
-    def depends_on_rank(self) -> None:
-        self.on_rank_dependence(NeedsSecondRank())
 
     def use_own_generator(self, generator: object) -> None:
         """Only a second rank shows whether it is seeded alike, and its state outlives the step."""

@@ -34,7 +34,9 @@ _SEAM = "the seam: DDP's C++ half"
 class Wrappers:
     program: Program
 
-    def __init__(self, world: SimulatedWorld, gradients: Gradients, hollow: Hollow, tracer: LineTracer) -> None:
+    def __init__(
+        self, world: SimulatedWorld, gradients: Gradients, hollow: Hollow, tracer: LineTracer
+    ) -> None:
         self.world, self.gradients, self.hollow, self.tracer = world, gradients, hollow, tracer
         self.recorder = gradients.recorder
         self.fields: dict[WrapperKey, Fields] = {}
@@ -69,7 +71,9 @@ class Wrappers:
             _, *options = signature.bind(wrapper, *args, **kwargs).arguments.items()
             self._construct(original, wrapper, dict(options))
 
-        def make_reducer(parameters: Any, buckets: Any, limits: Any, process_group: Any, *_: Any, **__: Any) -> Reducer:
+        def make_reducer(
+            parameters: Any, buckets: Any, limits: Any, process_group: Any, *_: Any, **__: Any
+        ) -> Reducer:
             return Reducer(self, parameters, process_group)
 
         def register_hook(reducer: Reducer, state: Any, hook: Any) -> None:
@@ -96,7 +100,11 @@ class Wrappers:
             staticmethod(lambda wrapper, *tensors: tensors),
             "the engine adds the sink, under the settings that have one",
         )
-        registry.wrap("torch.distributed.algorithms.join:Join._get_num_nonjoined_procs", self._count_unjoined, "each round of shadowing is a step")
+        registry.wrap(
+            "torch.distributed.algorithms.join:Join._get_num_nonjoined_procs",
+            self._count_unjoined,
+            "each round of shadowing is a step",
+        )
         nn.modules.module.register_module_buffer_registration_hook(self._note_buffer)
         batch_norm.install(lambda: backend.issuing_for("batch_norm"))
 
@@ -110,7 +118,9 @@ class Wrappers:
         module = torch_private.model_behind(options["module"])
         for gap in ddp_options.take_unmodelled(options):
             self.recorder.note(gap)
-        fields = self._describe(module, options["module"]) | {"bucket_limits": ddp_options.bucket_limits(options)}
+        fields = self._describe(module, options["module"]) | {
+            "bucket_limits": ddp_options.bucket_limits(options)
+        }
         if not fields["parameters"] or any(map(nn.parameter.is_lazy, module.parameters())):
             self.fields = {WrapperKey(len(self.fields), ""): fields, **self.fields}
             self.on_refusal()
@@ -144,7 +154,11 @@ class Wrappers:
                 "parameters": taken,
                 "ignored": ignored,
                 "shapes": [tuple(usable[key].shape) for key in taken if key in usable],
-                "first_values": {key: (tuple(usable[key].shape), history.digest(usable[key])) for key in ignored if key in usable},
+                "first_values": {
+                    key: (tuple(usable[key].shape), history.digest(usable[key]))
+                    for key in ignored
+                    if key in usable
+                },
                 "stack": here(),
             }
 
@@ -168,7 +182,9 @@ class Wrappers:
             "bucket_limits": state.get("ddplint_fields", {}).get("bucket_limits", []),
             "setting": "static_graph" if wrapper.static_graph else setting,
         }
-        fields["follows_setting"] = bool(first.get("follows_setting")) and first["setting"] == fields["setting"]
+        fields["follows_setting"] = (
+            bool(first.get("follows_setting")) and first["setting"] == fields["setting"]
+        )
         self._adopt(wrapper, wrapper.module, fields)
 
     def _set_attribute(self, original: Any, wrapper: Any, name: str, value: Any) -> None:
@@ -185,13 +201,14 @@ class Wrappers:
         backend = self.world.backend
         if not (tensors := list(tensors)):
             return
-        with backend.issuing_for("constructor" if backend.purpose == "constructor" else "buffers"), unobserved():
+        with (
+            backend.issuing_for("constructor" if backend.purpose == "constructor" else "buffers"),
+            unobserved(),
+        ):
             call = Call("broadcast", process_group, tensors, tensors, calls.total_sizes(tensors), root=root)
             backend.issue(call, origin=self._buffer_set_at).wait()
             # The real one copies into them, and some releases of DDP let autograd know.
             torch.autograd.graph.increment_version([each for each in tensors if not each.is_inference()])
-        if backend.purpose != "constructor":
-            self.recorder.broadcast_buffers += [(tensor, tensor._version) for tensor in tensors if not tensor.is_inference()]
 
     def _count_unjoined(self, original: Any, join: Any) -> Any:
         if self.has_shadowed:
@@ -201,7 +218,11 @@ class Wrappers:
             return original(join)
 
     def _call(self, original: Any, wrapper: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return self.on_call(original, wrapper, args, kwargs) if self.recorder.active else original(wrapper, *args, **kwargs)
+        return (
+            self.on_call(original, wrapper, args, kwargs)
+            if self.recorder.active
+            else original(wrapper, *args, **kwargs)
+        )
 
     @contextlib.contextmanager
     def _inside(self, wrapper: Any) -> Iterator[None]:
@@ -217,9 +238,19 @@ class Wrappers:
     def _begin_forward(self, original: Any, wrapper: Any, /, *args: Any, **kwargs: Any) -> Any:
         recorder = self.recorder
         # It counts as not synchronized until it returns, which may be after a script's step has ended.
-        event = {"type": "forward", "wrapper": wrapper.reducer.key, "grad_enabled": torch.is_grad_enabled(), "sync": False, "stack": here()}
+        event = {
+            "type": "forward",
+            "wrapper": wrapper.reducer.key,
+            "grad_enabled": torch.is_grad_enabled(),
+            "sync": False,
+            "stack": here(),
+        }
         with unobserved():
-            inputs = [found.tensor for found in outputs.find((args, kwargs)) if not isinstance(found.tensor, nn.Parameter)]
+            inputs = [
+                found.tensor
+                for found in outputs.find((args, kwargs))
+                if not isinstance(found.tensor, nn.Parameter)
+            ]
             devices.forget(inputs if wrapper.device_ids else ())
             for tensor in inputs if recorder.active else ():
                 if not taint.is_fixed(tensor):
@@ -229,8 +260,10 @@ class Wrappers:
             self.gradients.flush()
         # The event stands where the reducer rebuilds its buckets, among the forward's collectives.
         wrapper.reducer.on_rebuild = lambda: recorder.events.append(unrecorded.pop()) if unrecorded else None
+        versions = torch_private.buffer_versions(wrapper)
         with self._inside(wrapper):
             result = original(wrapper, *args, **kwargs)
+        recorder.buffer_overwrites += versions != torch_private.buffer_versions(wrapper)
         recorder.events += unrecorded
         self.tracer.forget_return()
         self._forwards.append(event)
@@ -255,7 +288,9 @@ class Wrappers:
         armings, returned = wrapper.reducer.armings, self.tracer.last_return
         with self._inside(wrapper):
             output = original(wrapper, output)
-        event["sync"] = wrapper.reducer.armings > armings or (not torch.is_grad_enabled() and wrapper.require_backward_grad_sync)
+        event["sync"] = wrapper.reducer.armings > armings or (
+            not torch.is_grad_enabled() and wrapper.require_backward_grad_sync
+        )
         event["unsynced_at"] = vars(wrapper).get("ddplint_unsynced_at")
         event["returned_at"] = Stack((returned, *event["stack"].frames)) if returned else event["stack"]
         event["compiled_at"], recorder.compiled_at = recorder.compiled_at, None

@@ -23,7 +23,9 @@ class Compiled:
 
 @dataclass
 class Listener:
-    call: Callable[[Compiled, Any, Any], Any] = lambda compiled, args, kwargs: compiled.subject(*args, **kwargs)
+    call: Callable[[Compiled, Any, Any], Any] = lambda compiled, args, kwargs: compiled.subject(
+        *args, **kwargs
+    )
 
 
 listener = Listener()
@@ -34,7 +36,9 @@ def install() -> None:
     def compile(model: Any = None, **options: Any) -> Any:
         if model is None:
             return functools.partial(compile, **options)
-        if is_importing_library() or options.get("disable"):  # A library's decorator says nothing about this job.
+        if is_importing_library() or options.get(
+            "disable"
+        ):  # A library's decorator says nothing about this job.
             return model
         compiled = Compiled(model, options, here())
 

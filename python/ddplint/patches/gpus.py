@@ -85,7 +85,9 @@ def install() -> None:
     registry.replace("torch:Tensor.is_cuda", property(_is_cuda), "a script asserts that it moved its tensors")
     _install_accelerator()
     _install_generators()
-    registry.wrap("torch:autocast.__init__", _autocast, "a model in two dtypes needs one, so the CPU's stands in")
+    registry.wrap(
+        "torch:autocast.__init__", _autocast, "a model in two dtypes needs one, so the CPU's stands in"
+    )
     registry.wrap("torch.amp:GradScaler.__init__", _scaler, "the CPU's stands in, so that it is on")
 
 
@@ -157,7 +159,9 @@ def _install_generators() -> None:
     registry.replace("torch:Generator", Meta("Generator", (), {}), "a generator for a GPU needs one")
 
 
-def _autocast(construct: Any, mode: Any, device_type: str, dtype: Any = None, *args: Any, **kwargs: Any) -> None:
+def _autocast(
+    construct: Any, mode: Any, device_type: str, dtype: Any = None, *args: Any, **kwargs: Any
+) -> None:
     if device_type == "cuda":
         device_type, dtype = "cpu", dtype or torch.float16
     if dtype is torch.float32:  # CUDA takes this to mean no casting; the CPU would warn.

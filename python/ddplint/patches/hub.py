@@ -18,9 +18,8 @@ _WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".onnx", ".
 _UPLOADS = ("create_commit", "upload_file", "upload_folder", "create_branch", "create_tag")
 
 
-def install() -> None:
+def leave_weights_out() -> None:
     """Weights that are not in the hub's cache become placeholders, which weight_files.py knows."""
-    allow_reading()
     on_import("huggingface_hub.file_download", lambda module: around(module, "hf_hub_download", _download))
 
 

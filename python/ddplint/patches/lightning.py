@@ -10,17 +10,14 @@ from typing import Any
 
 from torch.nn.parallel import DistributedDataParallel
 
-from ddplint.patches.registry import around, on_import
+from ddplint.patches import registry
 
 
 def install() -> None:
     for package in ("lightning.pytorch", "pytorch_lightning"):
-        on_import(f"{package}.strategies.ddp", lambda module: _patch(module.DDPStrategy))
-
-
-def _patch(strategy: type) -> None:
-    around(strategy, "pre_backward", functools.partial(_as_if, "find_unused_parameters"))
-    around(strategy, "post_backward", functools.partial(_as_if, "static_graph"))
+        strategy, reason = f"{package}.strategies.ddp:DDPStrategy", "it drives the reducer by the flags"
+        registry.wrap(f"{strategy}.pre_backward", functools.partial(_as_if, "find_unused_parameters"), reason)
+        registry.wrap(f"{strategy}.post_backward", functools.partial(_as_if, "static_graph"), reason)
 
 
 def _as_if(flag: str, method: Any, strategy: Any, *args: Any, **kwargs: Any) -> Any:

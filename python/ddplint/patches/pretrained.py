@@ -13,6 +13,7 @@ from torch import nn
 
 from ddplint.patches import flash_attention, quantized
 from ddplint.patches.registry import on_import
+from ddplint.world.devices import devices
 
 Note = Callable[[str], None]
 _HUB_OPTIONS = (
@@ -97,6 +98,8 @@ def _transformers_model(cls: Any, name: Any, args: Any, options: dict[str, Any],
     if bits:
         note(quantized.NOTE)
         _quantize(model, bits)
+    if loading["device_map"] is not None or bits:
+        devices.forget([*model.parameters(), *model.buffers()])
     return (model.eval(), _NO_KEYS) if loading["output_loading_info"] else model.eval()
 
 

@@ -27,6 +27,7 @@ class Row:
     is_optional: bool = False
     """Some supported release lacks it, and needs no replacement then."""
     is_missing: bool = False
+    undo: Callable[[], None] = lambda: None
 
 
 ROWS: list[Row] = []
@@ -60,6 +61,12 @@ def missing() -> list[Row]:
     return [row for row in ROWS if row.is_missing and not row.is_optional]
 
 
+def undo() -> None:
+    """Put every name back as it was."""
+    for row in reversed(ROWS):
+        row.undo()
+
+
 def _apply(row: Row, module: Any) -> None:
     *path, last = row.name.partition(":")[2].split(".")
     owner = functools.reduce(lambda outer, part: getattr(outer, part, _ABSENT), path, module)
@@ -68,6 +75,7 @@ def _apply(row: Row, module: Any) -> None:
     row.is_missing = original is _ABSENT
     if not row.is_missing:
         setattr(owner, last, row.make(original))
+        row.undo = functools.partial(setattr, owner, last, original)
 
 
 class _Finder(importlib.abc.MetaPathFinder):

@@ -9,7 +9,18 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from ddplint.explore.protocol import Gap
-from ddplint.patches import compiling, gpus, hub, packages, pretrained, saving, sharding, torch_private, trackers, weight_files
+from ddplint.patches import (
+    compiling,
+    gpus,
+    hub,
+    packages,
+    pretrained,
+    saving,
+    sharding,
+    torch_private,
+    trackers,
+    weight_files,
+)
 
 
 @dataclass

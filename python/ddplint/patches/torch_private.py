@@ -5,24 +5,24 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
+import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from types import FunctionType
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch.jit import _serialization
-from torch.nn.parallel.distributed import _find_tensors
-from torch.testing._internal.distributed.fake_pg import FakeStore
+from torch.nn.parallel.distributed import DistributedDataParallel, _find_tensors
+from torch.testing._internal.distributed.fake_pg import FakeStore as FakeStore
 from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode
+
+from ddplint.patches import registry
 
 tree_leaves = _pytree.tree_leaves
 tree_map = _pytree.tree_map
 searched_tensors = _find_tensors
-load_archive = _serialization.load
-"""`torch.jit.load`, which torch 2.16 no longer exports."""
 current_node = torch._C._current_autograd_node
 no_function_mode = torch._C.DisableTorchFunction
 set_grad_enabled = torch._C._set_grad_enabled
@@ -31,7 +31,6 @@ in_fake_mode = functools.partial(torch._C._get_dispatch_mode, torch._C._TorchDis
 suggest_memory_format = torch._prims_common.suggest_memory_format
 batch_norm_forward = torch.nn.modules.batchnorm._BatchNorm.forward
 CustomFunctionNode = torch.autograd.function.BackwardCFunction
-_init_process_group = dist.init_process_group
 NO_KEYS_MISSED = torch.nn.modules.module._IncompatibleKeys([], [])
 COMPILER = "torch._dynamo"
 SLOW_IMPORTS = {
@@ -41,21 +40,57 @@ SLOW_IMPORTS = {
 }
 """What torch imports on the first use of each name. That can take as long as torch itself."""
 IGNORE_LIST = "_ddp_params_and_buffers_to_ignore"
-UNMODELLED_METHODS = ("_set_static_graph_recovery", "_register_buffer_comm_hook")
-REDUCER_METHODS = {
-    "_rebuild_buckets": "rebuild_buckets",
-    "prepare_for_backward": "prepare_for_backward",
-    "_delay_all_reduce": "delay_all_reduce",
-}
-"""Each with the part of a forward that it is in the graph."""
 
 
-def keep_compiler_out_of_checkpoints() -> None:
-    """They import it on first use, only to switch it off, and it is off already."""
-    for function in vars(importlib.import_module("torch.utils.checkpoint")).values():
-        if isinstance(function, FunctionType) and function.__code__.co_filename == torch._compile.__file__:
+def load_archive(path: str, map_location: Any) -> Any:
+    """`torch.jit.load`, which torch 2.16 no longer exports."""
+    return importlib.import_module("torch.jit._serialization").load(path, map_location=map_location)
+
+
+def keep_compiler_unloaded() -> None:
+    """These import it on first use, which takes seconds, only to switch it off. It is off already."""
+    inside_forward = inspect.unwrap(DistributedDataParallel._inside_ddp_forward, stop=_imports_compiler)
+    for function in (*vars(importlib.import_module("torch.utils.checkpoint")).values(), inside_forward):
+        if _imports_compiler(function):
             plain = vars(function).get("__wrapped__", function)
             vars(plain)["__dynamo_disable"] = plain
+
+
+def _imports_compiler(function: Any) -> bool:
+    return isinstance(function, FunctionType) and function.__code__.co_filename == torch._compile.__file__
+
+
+@contextlib.contextmanager
+def compiler_left_unloaded() -> Iterator[None]:
+    """DDP's constructor asks Dynamo for a setting, which has its default if nothing has imported Dynamo."""
+    if COMPILER in sys.modules:
+        yield
+        return
+    asked = SimpleNamespace(
+        get_optimize_ddp_mode=lambda: "ddp_optimizer", _get_optimize_ddp_mode=lambda: "ddp_optimizer"
+    )
+    stand_in = vars(torch)["_dynamo"] = SimpleNamespace(utils=asked, config=asked)
+    try:
+        yield
+    finally:
+        if vars(torch)["_dynamo"] is stand_in:
+            del vars(torch)["_dynamo"]
+
+
+def optimized_module(model: torch.nn.Module, call: Callable[..., Any]) -> torch.nn.Module:
+    """What `torch.compile` returns for a module, around `call`."""
+    compiled = importlib.import_module(COMPILER).OptimizedModule.__new__(
+        sys.modules[COMPILER].OptimizedModule
+    )
+    torch.nn.Module.__init__(compiled)
+    compiled._orig_mod = model
+    vars(compiled).update(forward=call, dynamo_ctx=None, _super_module_initialized=True)
+    return compiled
+
+
+def graph_break_errors() -> tuple[type[Exception], ...]:
+    errors = importlib.import_module(f"{COMPILER}.exc")
+    return errors.Unsupported, errors.UserError
 
 
 class DispatchMode(TorchDispatchMode):
@@ -86,15 +121,14 @@ def accumulator(parameter: torch.Tensor) -> Any:
 
 def wrap_engine(wrapper: Callable[..., Any]) -> None:
     """Route `backward` and `grad` through `wrapper(run, roots, inputs, accumulate, creates_graph)`."""
-    original = torch.autograd._engine_run_backward
 
-    def run_backward(roots: Any, *args: Any, **kwargs: Any) -> Any:
+    def run_backward(original: Any, roots: Any, *args: Any, **kwargs: Any) -> Any:
         inputs = args[3] if len(args) > 3 else kwargs.get("inputs", ())
         creates_graph = args[2] if len(args) > 2 else kwargs.get("create_graph", False)
         run = functools.partial(original, roots, *args, **kwargs)
         return wrapper(run, roots, inputs, kwargs["accumulate_grad"], creates_graph)
 
-    torch.autograd._engine_run_backward = run_backward
+    registry.wrap("torch.autograd:_engine_run_backward", run_backward, "every backward and grad ends here")
 
 
 def wrap_optimizer_steps(wrapper: Callable[..., Any]) -> None:
@@ -104,27 +138,30 @@ def wrap_optimizer_steps(wrapper: Callable[..., Any]) -> None:
     def wrap(step: Callable[..., Any]) -> Callable[..., Any]:
         return add_hooks(functools.wraps(step)(lambda *args, **kwargs: wrapper(step, *args, **kwargs)))
 
-    torch.optim.Optimizer.profile_hook_step = staticmethod(wrap)
+    registry.replace(
+        "torch.optim:Optimizer.profile_hook_step", staticmethod(wrap), "it wraps every optimizer's step"
+    )
 
 
 def skip_truncated_normal(is_skipped: Callable[[torch.Tensor], bool]) -> None:
     """It draws until every value is in range, which invented values never are."""
-    original = torch.nn.init._no_grad_trunc_normal_
 
-    def initialize(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+    def initialize(original: Any, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
         return tensor if is_skipped(tensor) else original(tensor, *args, **kwargs)
 
-    torch.nn.init._no_grad_trunc_normal_ = initialize
+    registry.wrap("torch.nn.init:_no_grad_trunc_normal_", initialize, "it would never end on a hollow tensor")
 
 
-def join_fake_group(rank: int, ranks: int) -> None:
-    _init_process_group("fake", rank=rank, world_size=ranks, store=FakeStore())
+def unbox_group(boxed: Any) -> Any:
+    """The process group that a c10d operator was given."""
+    return dist.ProcessGroup.unbox(boxed)
 
 
-def group_ranks(boxed: Any) -> tuple[str, list[int]]:
-    """The name and members of the process group that a c10d operator was given."""
-    group = dist.ProcessGroup.unbox(boxed)
-    return group.group_name, dist.get_process_group_ranks(group)
+def name_backend(process_group: Any, name: Any) -> None:
+    """Make `get_backend` answer with `name`, whatever carries the group's collectives."""
+    world = dist.distributed_c10d._world
+    world.pg_map[process_group] = name, world.pg_map[process_group][1]
+    world.pg_backend_config[process_group] = str(dist.BackendConfig(name))
 
 
 def reduction_name(boxed: Any) -> str:
@@ -132,35 +169,40 @@ def reduction_name(boxed: Any) -> str:
         return dist.ReduceOp.RedOpType(boxed.op()).name
     # An older torch cannot unbox it, but its own caller still holds the options.
     frame = sys._getframe().f_back
-    while frame and not hasattr(frame.f_locals.get("opts"), "reduceOp"):
+    while frame:
+        if hasattr(options := frame.f_locals.get("opts"), "reduceOp"):
+            return options.reduceOp.op.name
+        if isinstance(name := frame.f_locals.get("reduceOp"), str):  # Of a functional collective.
+            return name.upper()
         frame = frame.f_back
-    return frame.f_locals["opts"].reduceOp.op.name if frame else "SUM"
+    return "SUM"
 
 
 def load_in_process() -> None:
     """Make every DataLoader load in its caller's process, where its draws can be seen."""
-    original = torch.utils.data.DataLoader._get_iterator
 
-    def get_iterator(loader: Any) -> Any:
+    def get_iterator(original: Any, loader: Any) -> Any:
         vars(loader).update(num_workers=0, timeout=0, pin_memory=False)
         return original(loader)
 
-    torch.utils.data.DataLoader._get_iterator = get_iterator
+    registry.wrap("torch.utils.data:DataLoader._get_iterator", get_iterator, "workers would hide their draws")
 
 
-def silence_reducer_methods(wrapper_class: type) -> None:
-    """These only tune or query the real reducer, which a recording wrapper lacks."""
-    for name in ("_register_builtin_comm_hook", "_get_ddp_logging_data"):
-        setattr(wrapper_class, name, lambda *args, **kwargs: {})
+def uses_python_reducer(wrapper: Any) -> bool:
+    return bool(wrapper._use_python_reducer)
 
 
-def broadcast_bumps_versions(wrapper_class: Any) -> bool:
-    """Whether DDP's buffer broadcast counts as an in-place write, as it does in an older torch."""
-    return "_unsafe_preserve_version_counter" not in wrapper_class._sync_buffers.__code__.co_names
+def buffer_versions(wrapper: Any) -> list[int]:
+    """Autograd's counts of the writes to the first buffer, which stands for all that DDP broadcasts."""
+    return [buffer._version for buffer in wrapper.modules_buffers[:1] if not buffer.is_inference()]
 
 
-def on_static_graph_request(wrapper_class: type, callback: Callable[[Any], None]) -> None:
-    wrapper_class._set_static_graph = callback  # type: ignore[attr-defined]
+def model_behind(wrapped: torch.nn.Module) -> torch.nn.Module:
+    """`replicate` gives DDP only a list of the model's parameters."""
+    frame = sys._getframe().f_back if type(wrapped) is torch.nn.ParameterList else None
+    while frame and getattr(frame.f_locals.get("self"), "_param_list", None) is not wrapped:
+        frame = frame.f_back
+    return frame.f_locals["self"].module if frame else wrapped
 
 
 def own_parameters(module: torch.nn.Module) -> dict[str, Any]:
@@ -175,19 +217,18 @@ def own_buffers(module: torch.nn.Module) -> dict[str, Any]:
     return module._buffers
 
 
-def observe_collectives(names: Iterable[str], observe: Callable[[Any, Any, Any, Any], None]) -> Any:
-    """Call `observe(operator, calling frame, args, kwargs)` before these c10d operators, in any thread.
+def intercept_collectives(names: Iterable[str], intercept: Callable[..., Any]) -> Any:
+    """Route these c10d operators through `intercept(operator, run on the backend, args, kwargs)`.
 
-    It lasts while the result is held. Unlike a dispatch mode, it leaves all other operators alone.
+    It lasts while the result is held. Unlike a dispatch mode, it works in every thread.
     """
     library = torch.library.Library("c10d", "IMPL")
     later_keys = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
 
     def register(operator: Any) -> None:
         def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
-            with no_function_mode():
-                observe(operator, sys._getframe().f_back, args, kwargs)
-            return operator.redispatch(keys & later_keys, *args, **kwargs)
+            run = functools.partial(operator.redispatch, keys & later_keys, *args, **kwargs)
+            return intercept(operator, run, args, kwargs)
 
         library.impl(operator, kernel, "BackendSelect", with_keyset=True)
 
@@ -196,9 +237,13 @@ def observe_collectives(names: Iterable[str], observe: Callable[[Any, Any, Any, 
     return library
 
 
+def result_of_collective(operator: Any, args: Any, work: Any) -> Any:
+    """A c10d operator returns nothing, its Work, or its first argument and its Work."""
+    if not (count := len(schema(operator).returns)):
+        work.wait()
+        return None
+    return work.boxed() if count == 1 else (args[0], work.boxed())
+
+
 def remove_reducer_hooks(wrapper: Any) -> None:
     wrapper._remove_autograd_hooks()
-
-
-def allow_sync_batch_norm_on_cpu(wrapper_class: type) -> None:
-    wrapper_class._passing_sync_batchnorm_handle = lambda *args: None  # type: ignore[attr-defined]

@@ -61,7 +61,10 @@ def _load(load: Any, f: Any, map_location: Any = None, *args: Any, **kwargs: Any
         is_large = type(value) is torch.Tensor and value.is_floating_point() and value.numel() > LIMIT
         return torch.empty(value.shape, dtype=value.dtype) if is_large and not value.is_sparse else value
 
-    loaded = load(f, "cpu", *args, **kwargs)
+    with torch.serialization.safe_globals(
+        [int, float]
+    ):  # A counter that is watched is saved as a call of these.
+        loaded = load(f, "cpu", *args, **kwargs)
     return _map_in_place(hollowed, loaded) if isinstance(loaded, dict) else loaded
 
 

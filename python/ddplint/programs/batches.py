@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from ddplint.observe import outputs
-from ddplint.observe.dispatch_mode import ValueMode
 from ddplint.observe.hollow import is_hollow
 from ddplint.patches.torch_private import unobserved
+from ddplint.programs.program import Observer
 
 MAX_BATCHES = 1000
 MAX_OPERATIONS = 5_000
@@ -20,14 +20,18 @@ MAX_KINDS = 6
 MAX_DEPTH = 5
 
 
-def look_ahead(source: Iterator[Any], values: ValueMode) -> tuple[list[Any], bool]:
+def look_ahead(source: Iterator[Any], observer: Observer) -> tuple[list[Any], bool]:
     """The first batches, and whether they are all. Images cost more than text, so fewer are taken."""
     seen: list[Any] = []
-    start, elements = values.operations, 0
+    start, elements = observer.operations, 0
     for batch in source:
         seen.append(batch)
         elements += sum(found.tensor.numel() for found in outputs.find(batch))
-        if len(seen) >= MAX_BATCHES or elements > MAX_ELEMENTS or values.operations - start > MAX_OPERATIONS:
+        if (
+            len(seen) >= MAX_BATCHES
+            or elements > MAX_ELEMENTS
+            or observer.operations - start > MAX_OPERATIONS
+        ):
             break
     else:
         return seen, True

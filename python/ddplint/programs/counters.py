@@ -109,6 +109,8 @@ class Counters:
 
     def _note(self, path: str, threshold: float) -> None:
         self._thresholds.add((path, threshold))
+        if isinstance(self._slots[path].value, torch.Tensor):  # It may have moved in place before the test.
+            self._thresholds.add((path, threshold - 1))
 
     def _note_moving(self, path: str, threshold: float) -> None:
         self._moving[1].add((path, threshold))

@@ -6,17 +6,24 @@ import os
 import re
 import runpy
 import traceback
-from collections.abc import Sequence
-from typing import Any
 
 from ddplint.explore.protocol import Error, Fields
 from ddplint.folders import OWN_FOLDER
 from ddplint.job_error import JobError
 from ddplint.observe.sites import TORCH_FOLDER, Frame, Stack, stack_of
 
-_LAUNCHERS = tuple(os.path.join(TORCH_FOLDER, "distributed", name) for name in ("run.py", "launch", "elastic"))
+_LAUNCHERS = tuple(
+    os.path.join(TORCH_FOLDER, "distributed", name) for name in ("run.py", "launch", "elastic")
+)
 _REFUSING = (
-    *(TORCH_FOLDER + name for name in ("distributed/distributed_c10d.py", "distributed/algorithms/join.py", "nn/parallel/distributed.py")),
+    *(
+        TORCH_FOLDER + name
+        for name in (
+            "distributed/distributed_c10d.py",
+            "distributed/algorithms/join.py",
+            "nn/parallel/distributed.py",
+        )
+    ),
     *(os.path.join(OWN_FOLDER, "world", name) for name in ("backend.py", "calls.py")),
 )
 """What these raise is their refusal of a call."""
@@ -50,8 +57,10 @@ class GraphBreak(BaseException):
         self.stack, self.compiled_at = stack, compiled_at
 
 
-def describe(error: BaseException, noun: str, invented_read: Frame | None = None, broadcast: Sequence[tuple[Any, int]] = ()) -> Error:
-    """`invented_read` is where it last read a made-up value; `broadcast` has the buffers that DDP wrote, with their versions."""
+def describe(
+    error: BaseException, noun: str, invented_read: Frame | None = None, overwrites_buffers: bool = False
+) -> Error:
+    """`invented_read` is where it last read a made-up value in this step."""
     if isinstance(error, JobError):
         return Error(str(error))
     if isinstance(error, SystemExit):
@@ -62,7 +71,7 @@ def describe(error: BaseException, noun: str, invented_read: Frame | None = None
     _drop_own_frames(report)
     summary = f"{type(error).__name__}: {report}".strip()  # Its own `__str__` may raise.
     lines = [f"the {noun} raised {summary.splitlines()[0]}"]
-    if in_backward and any(buffer._version >= version for buffer, version in broadcast):
+    if in_backward and overwrites_buffers:
         lines.append(
             "On this torch, DDP's second forward overwrites buffers that the first one's backward needs; "
             "make one forward of both batches, use SyncBatchNorm, or pass broadcast_buffers=False."
@@ -77,12 +86,25 @@ def describe(error: BaseException, noun: str, invented_read: Frame | None = None
 
     event: Fields | None = None
     if isinstance(error, GraphBreak):
-        event = {"origin": "compiler", "message": str(error), "stack": error.stack, "cause": error.compiled_at}
-    elif raised_in in _REFUSING and isinstance(error, (RuntimeError, ValueError, TypeError)) and not invented_read:
+        event = {
+            "origin": "compiler",
+            "message": str(error),
+            "stack": error.stack,
+            "cause": error.compiled_at,
+        }
+    elif (
+        raised_in in _REFUSING
+        and isinstance(error, (RuntimeError, ValueError, TypeError))
+        and not invented_read
+    ):
         event = {"origin": "distributed", "message": summary.splitlines()[0], "stack": stack_of(error)}
     return Error(
         "\n".join(lines),
-        "exhausted" if isinstance(error, StopIteration) else "declined" if type(error) in _OWN_CHECKS else "other",
+        "exhausted"
+        if isinstance(error, StopIteration)
+        else "declined"
+        if type(error) in _OWN_CHECKS
+        else "other",
         stack_of(error),
         event and {"type": "raise", **event},
     )

@@ -8,9 +8,7 @@ import importlib.machinery
 import importlib.util
 import os
 import re
-import runpy
 import sys
-import traceback
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import ModuleType
@@ -20,17 +18,12 @@ import torch
 from torch import nn
 
 from ddplint.explore.protocol import Job
-from ddplint.folders import OWN_FOLDER
 from ddplint.job_error import JobError
 from ddplint.observe import outputs
 from ddplint.programs import library
 from ddplint.programs.library import request
 
 Step = Callable[[nn.Module], Any]
-_LAUNCHERS = tuple(
-    os.path.join(os.path.dirname(torch.__file__), "distributed", name)
-    for name in ("run.py", "launch", "elastic")
-)
 
 
 def split_target(target: str) -> tuple[str, str]:
@@ -111,23 +104,3 @@ def step_on(inputs: Any, picked: tuple[str, ...]) -> Step:
 def _is_under(path: str, name: str) -> bool:
     steps, wanted = (re.findall(r"[^.\[\]'\"]+", text) for text in (path, name))
     return steps[: len(wanted)] == wanted
-
-
-def _drop_own_frames(report: traceback.TracebackException) -> None:
-    own = (OWN_FOLDER, *_LAUNCHERS, runpy.__file__, "<frozen")
-    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(own)]
-    for other in (report.__cause__, report.__context__, *(getattr(report, "exceptions", None) or ())):
-        if other is not None:
-            _drop_own_frames(other)
-
-
-def explain(error: BaseException) -> str:
-    """The error as the user would have seen it, without capture's frames."""
-    if isinstance(error, JobError):
-        return str(error)
-    if isinstance(error, SystemExit):
-        return f"the job called sys.exit({error.code!r})"
-    report = traceback.TracebackException.from_exception(error)
-    _drop_own_frames(report)
-    headline = f"{type(error).__name__}: {report}".strip().splitlines()[0]  # Its own `__str__` may raise.
-    return f"the job raised {headline}\n{''.join(report.format()).rstrip()}"

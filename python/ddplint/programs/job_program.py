@@ -64,7 +64,9 @@ class JobProgram(Program):
         return self._counters and self._counters.scalars()
 
     def can_undo(self, own_generators: set[int]) -> bool:
-        return bool(self._counters and self._counters.can_undo()) and own_generators <= self._generators.keys()
+        return (
+            bool(self._counters and self._counters.can_undo()) and own_generators <= self._generators.keys()
+        )
 
     def undo(self) -> None:
         assert self._counters

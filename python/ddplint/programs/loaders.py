@@ -15,14 +15,14 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader
 
-from ddplint.explore.script_protocol import LoaderFacts, LoaderName, Shortening, ShortEpoch
+from ddplint.explore.protocol import LoaderFacts, LoaderName, Shortening, ShortEpoch
 from ddplint.observe import outputs, taint
-from ddplint.observe.observers import Observers
 from ddplint.observe.sites import here, is_user_code
-from ddplint.patches.registry import around
+from ddplint.patches import registry
 from ddplint.patches.torch_private import tree_map, unobserved
 from ddplint.programs import batches
 from ddplint.programs.loops import Loops
+from ddplint.programs.program import Observer, Program
 
 STEPS_IN_EPOCH = 2
 BATCHES_IN_EVALUATION = 2
@@ -33,8 +33,8 @@ UNSHORTENED_EVALUATION = 64
 
 
 class Loaders:
-    def __init__(self, observers: Observers, loops: Loops) -> None:
-        self.observers, self.loops = observers, loops
+    def __init__(self, program: Program, loops: Loops) -> None:
+        self.program, self.observer, self.loops = program, program.observer, loops
         self.shortening: Shortening = {}
         self.epoch = -1
         self.facts: dict[LoaderName, LoaderFacts] = {}
@@ -58,20 +58,20 @@ class Loaders:
             real = None
             with contextlib.suppress(TypeError, NotImplementedError):
                 real = real_length(loader)
-            with _unvaried(self.observers):
+            with _unvaried(self.observer):
                 return _Epoch(self, loader.ddplint_name, real, original(loader))
 
         real_length = DataLoader.__len__
-        around(DataLoader, "__init__", construct)
-        around(DataLoader, "__len__", length)
-        around(DataLoader, "__iter__", iterate)
+        registry.wrap("torch.utils.data:DataLoader.__init__", construct, "epochs are counted, and cut short")
+        registry.wrap("torch.utils.data:DataLoader.__len__", length, "epochs are counted, and cut short")
+        registry.wrap("torch.utils.data:DataLoader.__iter__", iterate, "epochs are counted, and cut short")
 
     def short_length(self, name: LoaderName, real: int) -> int:
         """It keeps what a last, partial accumulation and uneven ranks depend on."""
         if not self.shortening:
             return real
         if (short := self.shortening.get(name)) is None:
-            return min(real, BATCHES_IN_EVALUATION + real % 2) if self.observers.recorder.active else real
+            return min(real, BATCHES_IN_EVALUATION + real % 2) if self.program.is_training else real
         depth, least = short.batches_per_step, short.real_length or real
         if abs(real - least) > max(least // 2, 1):  # Another loader that the same line made.
             return min(real, STEPS_IN_EPOCH * depth + real % 2)
@@ -98,8 +98,13 @@ class Loaders:
         return self.facts
 
     def horizon(self) -> int | None:
+        """How many ticks the script's loops will run, if they tell."""
         main = self._main
-        if main is None or main.real is None or not (epochs := self.loops.repetitions(main.outer_loops)):
+        if main is None:
+            return None
+        if self.shortening:
+            return self.loops.repetitions(main.outer_loops)
+        if main.real is None or not (epochs := self.loops.repetitions(main.outer_loops)):
             return None
         return epochs * main.real // max(self.facts[main.name].batches_per_step, 1)
 
@@ -126,8 +131,8 @@ class _Epoch:
 
     def __next__(self) -> Any:
         loaders = self._loaders
-        is_training = torch.is_grad_enabled() and loaders.observers.recorder.active
-        with _unvaried(loaders.observers):
+        is_training = torch.is_grad_enabled() and loaders.program.is_training
+        with _unvaried(loaders.observer):
             if not self._count:
                 self._plan(is_training)
             if self._count >= self._limit and not _expects_more(sys._getframe(1)):
@@ -153,10 +158,10 @@ class _Epoch:
             and (not short or short.odd_batches or not self.real)
         ):
             loaders.looked_through.add(self.name)
-            seen, is_all = batches.look_ahead(self._source, loaders.observers.values)
+            seen, is_all = batches.look_ahead(self._source, loaders.observer)
             self.real = len(seen) if is_all else self.real
             loaders.facts[self.name] = LoaderFacts(self.real, batches.odd_positions(seen))
-        if not loaders.observers.recorder.active and not short:
+        if not loaders.program.is_training and not short:
             pass  # Before the wrap a loader prepares something, such as features or statistics.
         elif not loaders.shortening:
             self._limit = sys.maxsize if torch.is_grad_enabled() else UNSHORTENED_EVALUATION
@@ -172,14 +177,14 @@ class _Epoch:
         self._rest = itertools.chain(seen, self._load(len(seen)))
 
     def _load(self, loaded: int) -> Iterator[Any]:
-        costly, values = self._loaders.costly_batches, self._loaders.observers.values
+        costly, observer = self._loaders.costly_batches, self._loaders.observer
         while self.real is None or self.name not in costly:
-            start = values.operations
+            start = observer.operations
             try:
                 batch = next(self._source)
             except StopIteration:
                 return
-            if values.operations - start > COSTLY_BATCH_OPERATIONS:
+            if observer.operations - start > COSTLY_BATCH_OPERATIONS:
                 costly[self.name] = _copy(batch)
             loaded += 1
             yield batch
@@ -197,16 +202,17 @@ def _expects_more(caller: FrameType) -> bool:
 
 
 @contextlib.contextmanager
-def _unvaried(observers: Observers) -> Iterator[None]:
+def _unvaried(observer: Observer) -> Iterator[None]:
     """Augmentations draw and branch a great deal, but only to make the batch."""
     if threading.current_thread() is not threading.main_thread():  # A prefetcher, which no mode sees.
         yield
         return
-    variation, values, trace = observers.variation, observers.values, sys.gettrace()
-    in_step, variation.in_step, operations = variation.in_step, False, values.operations
+    variation, trace = observer.variation, sys.gettrace()
+    in_step, variation.in_step, operations = variation.in_step, False, observer.operations
     sys.settrace(None)
     try:
         yield
     finally:
-        variation.in_step, values.operations = in_step, operations
+        variation.in_step = in_step
+        observer.discount(observer.operations - operations)
         sys.settrace(trace)

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence, Sized
 from typing import Any
 
 from ddplint.observe.branches import conditionals_in
-from ddplint.observe.recorder import Recorder
 from ddplint.observe.sites import Frame, here, is_machinery, is_user_code
+from ddplint.programs.program import Program
 from ddplint.programs.watched import plain
 
 _PROGRESS_BARS = ("tqdm.std", "tqdm.auto", "tqdm.asyncio")
@@ -51,8 +51,8 @@ class _Range(Sequence[int]):
 
 
 class Loops:
-    def __init__(self, recorder: Recorder) -> None:
-        self.recorder = recorder
+    def __init__(self, program: Program) -> None:
+        self.program = program
         self._open: weakref.WeakValueDictionary[Frame, _Loop] = weakref.WeakValueDictionary()
 
     def install(self) -> None:
@@ -91,7 +91,7 @@ class Loops:
         site = here(1).site
         if site.function == "trange":
             site = here(2).frames[-1]
-        if self.recorder.forward_depth or not is_user_code(site.file) or site.function.endswith("comp>"):
+        if self.program.forward_depth or not is_user_code(site.file) or site.function.endswith("comp>"):
             return None
         return site if isinstance(conditionals_in(site.file).get(site.line, [None])[0], ast.For) else None
 

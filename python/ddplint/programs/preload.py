@@ -9,7 +9,7 @@ import importlib.machinery
 import os
 
 from ddplint.observe.branches import parse
-from ddplint.patches.torch_private import SLOW_IMPORTS, keep_compiler_out_of_checkpoints
+from ddplint.patches.torch_private import SLOW_IMPORTS
 from ddplint.programs.job import split_target
 from ddplint.programs.library import request
 
@@ -22,7 +22,6 @@ _LIBRARY_CORES = {"hf": "transformers.modeling_layers", "timm": "timm", "torchvi
 
 
 def preload(targets: list[str]) -> None:
-    keep_compiler_out_of_checkpoints()
     files = [place for place, _ in map(split_target, targets) if os.path.isfile(place)]
     folders = [os.getcwd(), *(os.path.dirname(os.path.abspath(file)) for file in files)]
     # The user's own copy of a library, beside their job, wins over the installed one.

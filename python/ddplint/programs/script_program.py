@@ -40,7 +40,9 @@ class ScriptProgram(Program):
         self._scopes: dict[Any, Any] = {}
         self._counters: Counters | None = None
         self._epoch_at_tick, self._skipped_epochs = -1, 0
-        registry.wrap("torch.optim:Optimizer.__init__", self._on_optimizer, "a step waits for every optimizer")
+        registry.wrap(
+            "torch.optim:Optimizer.__init__", self._on_optimizer, "a step waits for every optimizer"
+        )
 
     def _on_optimizer(self, construct: Any, optimizer: Any, *args: Any, **kwargs: Any) -> None:
         construct(optimizer, *args, **kwargs)
@@ -68,7 +70,9 @@ class ScriptProgram(Program):
         if not self.backwards:
             return
         self._updates[id(optimizer)] += 1
-        awaited = [each for each in self._optimizers if not self._updates[id(each)] and self.observer.trains(each)]
+        awaited = [
+            each for each in self._optimizers if not self._updates[id(each)] and self.observer.trains(each)
+        ]
         if not awaited or self._updates[id(optimizer)] >= MAX_UPDATES_IN_STEP:
             self._optimizers.difference_update(awaited)
             self._updates.clear()

@@ -14,7 +14,12 @@ from ddplint.patches.torch_private import unobserved
 from ddplint.world.devices import devices
 
 # Taken before anything is patched, since a job's own seeding is watched.
-_SEEDERS: tuple[Callable[[int], Any], ...] = (random.seed, np.random.seed, torch.default_generator.manual_seed, devices.seed)
+_SEEDERS: tuple[Callable[[int], Any], ...] = (
+    random.seed,
+    np.random.seed,
+    torch.default_generator.manual_seed,
+    devices.seed,
+)
 
 
 def seed_everything(seed: int) -> None:
@@ -27,7 +32,9 @@ def seed_everything(seed: int) -> None:
 
 def random_states() -> list[int]:
     with unobserved():
-        of_torch = (generator.get_state().numpy() for generator in (torch.default_generator, devices.generator))
+        of_torch = (
+            generator.get_state().numpy() for generator in (torch.default_generator, devices.generator)
+        )
         return list(map(zlib.crc32, (repr(random.getstate()).encode(), np.random.get_state()[1], *of_torch)))
 
 

@@ -19,7 +19,7 @@ class Settings:
     deadline: float
     hollow: bool
     overlay: str
-    process_class: str = "ddplint.explore.script_process:ScriptProcess"
+    process_class: str = "ddplint.observe.script_rank:RecordedScript"
     """Each process makes one from these settings, and calls its `finish` when the program has ended."""
 
     def variables(self, environment: Mapping[str, str]) -> dict[str, str]:

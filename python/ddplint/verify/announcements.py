@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
-import torch
-import torch.distributed as dist
-
-from ddplint.observe import operators
+from ddplint.host.ledger import ANY_RANK
+from ddplint.observe.sites import TORCH_FOLDER
 from ddplint.patches import torch_private
 from ddplint.verify.places import current_places
-from ddplint.world import collectives
+from ddplint.world import calls
+from ddplint.world.world import Group
 
-_TORCH = os.path.dirname(torch.__file__)
 _PURPOSES = {
     "_engine_run_backward": "gradients",
     "_distributed_broadcast_coalesced": "buffers",
@@ -26,45 +24,37 @@ _PURPOSES = {
 
 
 class Announcements:
-    def __init__(self, post: Callable[..., None]) -> None:
-        self.post = post
+    def __init__(self, post: Callable[..., None], groups: dict[Any, Group]) -> None:
+        self.post, self.groups = post, groups
         self.last_forward: list[dict[str, Any]] = []
         """Stands in for the line of a backward that ddplint runs on a returned loss."""
 
     def install(self) -> None:
-        self._kernels = torch_private.observe_collectives(collectives.NAMES, self._announce)
+        self._kernels = torch_private.intercept_collectives(calls.OPERATIONS, self._announce)
 
-    def _announce(self, func: Any, caller: Any, args: Any, kwargs: Any) -> None:
-        op = operators.describe(func)
-        name, bound = collectives.NAMES[op.name], op.bind(args, kwargs)
-        process_group = dist.ProcessGroup.unbox(bound["process_group"])
-        try:
-            members = dist.get_process_group_ranks(process_group)
-        except (KeyError, ValueError):
-            return  # The job made this group by hand, so who belongs to it is not known.
-        group, payload = (
-            process_group.group_name,
-            collectives.payload_of(name, bound, *collectives.operands(bound)),
-        )
-        signature = f"{name} {payload}"
-        if name in ("send", "recv"):
-            if len(members) != 2:
-                return  # A receive from any source has no place in the ledger.
-            own = members.index(dist.get_rank())
-            group, signature = f"{group} from {own if name == 'send' else 1 - own}", "message"
+    def _announce(self, func: Any, run: Callable[[], Any], args: Any, kwargs: Any) -> Any:
+        with torch_private.unobserved():
+            call = calls.describe(func, args, kwargs)
+        group = self.groups.get(call.process_group)
+        if group is None:
+            return run()  # The job made this group by hand, so who belongs to it is not known.
+        caller = sys._getframe(1).f_back
         code = caller.f_code if caller else None
         purpose = "gradients" if code is None else "job"
-        if code and code.co_filename.startswith(_TORCH):
+        if code and code.co_filename.startswith(TORCH_FOLDER):
             purpose = _PURPOSES.get(code.co_name, purpose)
         places = current_places()
         self.post(
             "collective",
-            group=group,
-            members=members,
-            signature=signature,
-            operation=name,
-            payload=payload,
+            group=f"{group.id} tag {call.tag}" if call.is_message else group.id,
+            members=group.members,
+            sends=call.operation == "send" if call.is_message else None,
+            peer=ANY_RANK if call.peer is None else group.members[call.peer],
+            signature=call.payload if call.is_message else f"{call.operation} {call.payload}",
+            operation=call.operation,
+            payload=call.payload,
             purpose=purpose,
             places=places or self.last_forward,
             at_forward=not places,
         )
+        return run()

@@ -13,6 +13,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from ddplint.observe.parameters import Parameters, Tracked
 from ddplint.patches import torch_private
 from ddplint.patches.torch_private import unobserved
+from ddplint.programs.program import Program
 from ddplint.verify import runtime
 from ddplint.verify.channel import Channel
 from ddplint.verify.runtime import Audit, Finding
@@ -73,7 +74,6 @@ class Auditor:
         """How many steps had ended when gradients were first found to differ."""
         self.postponed_at: int | None = None
         """How many steps had ended when an audit was first put off."""
-        self.after_backward: Callable[[], None] = lambda: None
         self._runs_open = 0
         self._step = _Step()
         self._unaudited: deque[_Step] = deque()
@@ -85,7 +85,8 @@ class Auditor:
         self._slots: list[str] = []
         """In the order that the referee gave, which is the same on every rank."""
 
-    def install(self) -> None:
+    def install(self, program: Program) -> None:
+        self.program = program
         torch_private.wrap_engine(self._run_engine)
         # After the update, since a closure runs its backward inside it.
         register_optimizer_step_post_hook(self._after_update)
@@ -93,7 +94,7 @@ class Auditor:
     def watch(self, module: torch.nn.Module) -> None:
         """DDP has just wrapped `module`, and holds the same accumulators that are found here."""
         with unobserved():
-            taken = set(self.parameters.register(module)[0])
+            taken = set(self.parameters.register(module, module)[0])
             for tracked in self.parameters.by_tensor.values():
                 if (
                     tracked.key in taken
@@ -124,7 +125,7 @@ class Auditor:
         finally:
             self._runs_open -= 1
         if accumulates and not self._runs_open:
-            self.after_backward()
+            self.program.after_backward()
         return result
 
     def _after_update(self, optimizer: Any, *_: Any) -> None:
@@ -133,6 +134,7 @@ class Auditor:
                 self.parameters.find(tensor) for group in optimizer.param_groups for tensor in group["params"]
             )
             self._digest([tracked for tracked in found if tracked])
+        self.program.after_update(optimizer)
 
     def _digest(self, parameters: list[Tracked]) -> None:
         fresh = {_slot(t): t.tensor.grad for t in parameters if _slot(t) not in self._digested}

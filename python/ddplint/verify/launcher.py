@@ -15,8 +15,9 @@ from pathlib import Path
 from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, start_processes
 
 from ddplint.host import processes, sandbox, tasks
+from ddplint.host.ledger import Ledger
 from ddplint.observe.python_draws import PythonDraws
-from ddplint.patches import hub, saving
+from ddplint.patches import stand_ins
 from ddplint.patches.torch_private import COMPILER
 from ddplint.programs.preload import preload
 from ddplint.verify import script_command
@@ -26,7 +27,7 @@ from ddplint.verify.host import Host
 from ddplint.verify.job_rank import run_job
 from ddplint.verify.plan import Plan
 from ddplint.verify.referee import Referee
-from ddplint.verify.runtime import Ledger, Runtime, find_library
+from ddplint.verify.runtime import find_library
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _SECONDS_FOR_ACCOUNT = 60
@@ -38,8 +39,7 @@ def run_all(plan: Plan, folder: Path) -> None:
     find_library(plan.library_folders, cuda=bool(cluster.gpus))
     draws = PythonDraws()
     draws.install()
-    hub.allow_reading()
-    saving.install()
+    stand_ins.install(has_gpus=bool(cluster.gpus))
     forked = [run for run in plan.runs if run.kind != "script"]
     if forked and not cluster.gpus:  # A library may start CUDA, which does not survive a fork.
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
@@ -90,7 +90,7 @@ def _make_run(plan: Plan, index: int, cluster: Cluster, draws: PythonDraws, dead
         {rank: (pids[local], cluster.stem(index, rank)) for local, rank in enumerate(cluster.own_ranks)},
     )
     if 0 in cluster.own_ranks:
-        ledger = Ledger(Runtime(find_library(plan.library_folders, cuda=False)), cluster.ranks)
+        ledger = Ledger(cluster.ranks)
         referee = Referee(channel, ledger, cluster.ranks, plan.stall_timeout, deadline - time.monotonic())
         account = referee.watch(host.look) | cluster.describe()
         channel.publish("account", account)

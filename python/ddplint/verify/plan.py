@@ -24,7 +24,9 @@ class Run:
     setting: str = "default"
     steps: int = 8
     witness: list[dict[str, Any]] = field(default_factory=list)
-    """The first steps: each has its `number`, `skipped`, and for two `ranks` a `seed` and `steers`."""
+    """The first steps: each has its `number`, `skipped`, and for its `ranks` a `seed` and `steers`."""
+    witness_ranks: list[int] = field(default_factory=lambda: [0, 1])
+    ranks_per_node: int = 2
     short_epochs: list[dict[str, Any]] = field(default_factory=list)
     timed: bool = False
     """Time find_unused_parameters against the default, and audit nothing."""

@@ -15,9 +15,12 @@ import torch
 import torch.distributed as dist
 
 from ddplint.job_error import JobError
+from ddplint.observe.python_draws import PythonDraws
 from ddplint.observe.sites import Frame
 from ddplint.observe.variation import Variation
+from ddplint.patches import stand_ins
 from ddplint.patches.torch_private import unobserved
+from ddplint.programs.program import Program
 from ddplint.verify.announcements import Announcements
 from ddplint.verify.auditor import Auditor
 from ddplint.verify.channel import Channel
@@ -28,45 +31,56 @@ from ddplint.verify.plan import Plan
 from ddplint.verify.replay import Replay
 from ddplint.verify.runtime import Audit, AuditError, Runtime, find_library
 from ddplint.world.placement import CpuForCuda, FollowModel
+from ddplint.world.real import RealWorld
 
-_init_process_group = dist.init_process_group
+MAX_STEPS_UNAUDITED = 64
+"""A rank goes on while another needs it, as one that has run out of data does inside `Join`."""
 STEPS_UNTIL_ERROR = 2
 """DDP raises over a step's missing gradients in the next step, or under static_graph in the one after."""
 
 
 class Rank:
-    def __init__(self, plan: Plan, index: int, cluster: Cluster, rank: int, variation: Variation) -> None:
+    """The auditing observer: it follows the witness, and has the ranks compared after each step."""
+
+    program: Program
+    operations = 0
+
+    def __init__(
+        self, plan: Plan, index: int, cluster: Cluster, rank: int, gpus: int, draws: PythonDraws
+    ) -> None:
         self.plan, self.run, self.cluster, self.rank = plan, plan.runs[index], cluster, rank
         self.stem = cluster.stem(index, rank)
         self.channel = Channel(cluster.open_store(index))
         self.post = functools.partial(self.channel.post, f"rank{rank}")
         self.device = cluster.device(rank)
-        self.replay = Replay(self.run.witness, rank, variation)
-        self.announcements = Announcements(self.post)
+        store = dist.PrefixStore("job", self.channel.store)
+        self.world = RealWorld(rank, cluster.ranks, gpus, cluster.gpus, store, self._backend_timeout())
+        self.world.on_split, self.world.on_joined = self._claim, self._begin_audit
+        self.world.on_refusal = lambda message: self.finish(JobError(message))
+        self.world.on_rank_read = self.world.depends_on_rank
+        self.variation = draws.variation = Variation(self.world.depends_on_rank)
+        self.replay = Replay(self.run.witness, self.run.witness_ranks, rank, self.variation)
+        self.announcements = Announcements(self.post, self.world.groups)
         self.placement = FollowModel(self.device) if cluster.gpus else CpuForCuda()
+        stand_ins.listener.refuse = self.world.refuse
+        draws.rank = rank
+        self.world.install()
 
-    def claim(self) -> None:
+    def _claim(self) -> None:
         """Tell the host which process is the rank: a script's command may have started others before it."""
         self._pid = os.getpid()
         dump = os.open(f"{self.stem}.stack", os.O_WRONLY | os.O_CREAT)
         faulthandler.register(DUMP_SIGNAL, dump, all_threads=False)
         Path(f"{self.stem}.pid").write_text(str(self._pid))
 
-    def join_group(self) -> None:
+    def _begin_audit(self) -> None:
         if self.cluster.gpus:
             torch.cuda.set_device(self.device)
             self.post("device", name=torch.cuda.get_device_name(self.device))
-        _init_process_group(
-            "cpu:gloo,cuda:nccl" if self.cluster.gpus else "gloo",
-            store=dist.PrefixStore("job", self.channel.store),
-            rank=self.rank,
-            world_size=self.cluster.ranks,
-            timeout=self._backend_timeout(),
-        )
         self.auditor = Auditor(self._open_audit(), self.device, self.channel, self.post, leads=self.rank == 0)
         if not self.run.timed:
             self.announcements.install()
-            self.auditor.install()
+            self.auditor.install(self.program)
 
     def _backend_timeout(self) -> timedelta:
         return timedelta(seconds=2 * self.run.timeout)  # The referee's comes first.
@@ -86,12 +100,47 @@ class Rank:
         )
 
     def watch(self, wrapper: Any) -> None:
-        def note_forward(*_: Any) -> None:
+        def enter(*_: Any) -> None:
             self.announcements.last_forward = current_places()
+            self.program.forward_depth += 1
+            if torch.is_grad_enabled() and wrapper.require_backward_grad_sync:
+                self.program.on_arming()
+
+        def leave(*_: Any) -> None:
+            self.program.forward_depth -= 1
 
         if not self.run.timed:
             self.auditor.watch(wrapper.module)
-            wrapper.register_forward_pre_hook(note_forward)
+            wrapper.register_forward_pre_hook(enter)
+            wrapper.register_forward_hook(leave, always_call=True)
+            self.program.on_wrap(wrapper.module)
+
+    def discount(self, operations: int) -> None:
+        pass
+
+    def trains(self, optimizer: Any) -> bool:
+        known = self.auditor.parameters.by_tensor
+        return any(id(tensor) in known for group in optimizer.param_groups for tensor in group["params"])
+
+    def begin_training(self) -> None:
+        seed, skipped = self.replay.begin_step()
+        self.program.begin_step(skipped)
+        self.program.reseed(seed if seed >= 0 else self.program.seed_for(0))
+        if self.program.has_own_steps:
+            self.auditor.clear_gradients()
+        self.auditor.begin_step(self.replay.number)
+
+    def end_step(self, error: BaseException | None = None, all_gradients: bool = True) -> None:
+        self.replay.end_step()
+        if error is not None:
+            has_run_out = isinstance(error, StopIteration) and self.replay.steps_run > 1
+            self.finish(None if has_run_out else error)
+        self.auditor.end_step(all_gradients)
+        extra = MAX_STEPS_UNAUDITED if self.auditor.is_behind and not self.program.has_own_steps else 0
+        if self.replay.steps_run >= self.steps_wanted() + extra:
+            self.finish()
+        self.program.end_step()
+        self.begin_training()
 
     def steps_wanted(self) -> int:
         """Once gradients differ, all that is left to learn is whether DDP raises over it."""

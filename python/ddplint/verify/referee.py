@@ -12,8 +12,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from ddplint.host.ledger import Ledger
 from ddplint.verify.channel import Channel, Message, pauses
-from ddplint.verify.runtime import Ledger
 
 _IDLE_SECONDS_AT_MEETING = 1
 """A rank that is idle for this long may be waiting for the others in some way that is not announced."""
@@ -94,7 +94,11 @@ class Referee:
         rank, kind = self.ranks[index], message.pop("kind")
         if kind == "collective":
             group, members, signature = (message.pop(key) for key in ("group", "members", "signature"))
-            self.ledger.issue(index, group, members, signature, len(self._collectives))
+            sends, peer, number = message.pop("sends"), message.pop("peer"), len(self._collectives)
+            if sends is None:
+                self.ledger.issue(index, group, members, signature, number)
+            else:
+                self.ledger.message(index, group, sends, peer, signature, number)
             self._collectives.append(message | {"step": rank.step})
         elif kind == "step":
             rank.step, rank.steps_run = message["number"], rank.steps_run + 1

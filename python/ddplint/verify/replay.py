@@ -3,11 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import random
 from typing import Any
-
-import numpy as np
-import torch
 
 from ddplint.explore.protocol import Plan, Steer
 from ddplint.observe import operators, taint
@@ -15,14 +11,7 @@ from ddplint.observe.sites import Frame
 from ddplint.observe.torch_draws import TorchDraws
 from ddplint.observe.variation import Variation
 from ddplint.patches import torch_private
-from ddplint.patches.torch_private import DispatchMode, no_function_mode, unobserved
-
-
-def seed_everything(seed: int) -> None:
-    with unobserved():
-        random.seed(seed)
-        np.random.seed(seed)
-        torch.manual_seed(seed)
+from ddplint.patches.torch_private import DispatchMode, no_function_mode
 
 
 class _Everywhere(dict[Frame, Steer]):
@@ -47,8 +36,11 @@ class _SteeredDraws(DispatchMode):
 
 
 class Replay:
-    def __init__(self, witness: list[dict[str, Any]], rank: int, variation: Variation) -> None:
-        self.witness, self.rank, self.variation = witness, rank, variation
+    def __init__(
+        self, witness: list[dict[str, Any]], ranks: list[int], rank: int, variation: Variation
+    ) -> None:
+        self.witness, self.variation = witness, variation
+        self._position = ranks.index(rank) if rank in ranks else 1
         self.number = self.steps_run = 0
         self.missed = 0
         """How many steered sites drew nothing in their step."""
@@ -59,7 +51,7 @@ class Replay:
 
     def steering(self) -> contextlib.AbstractContextManager[Any]:
         """To be held around all steps. A run with nothing to steer gets no dispatch mode."""
-        steered = any(step["ranks"][min(self.rank, 1)]["steers"] for step in self.witness)
+        steered = any(step["ranks"][self._position]["steers"] for step in self.witness)
         return _SteeredDraws(self.variation) if steered else contextlib.nullcontext()
 
     def begin_step(self) -> tuple[int, int]:
@@ -69,7 +61,7 @@ class Replay:
             self.number += 1
             return -1, 0
         step = self.witness[self.steps_run - 1]
-        self.number, part = step["number"], step["ranks"][min(self.rank, 1)]
+        self.number, part = step["number"], step["ranks"][self._position]
         steers = {Frame(*s["site"]): Steer(s["low"], s["high"], s["first_only"]) for s in part["steers"]}
         if steers:
             self.variation.begin_step(Plan(steers=_Everywhere(steers) if Frame("", 0) in steers else steers))

@@ -12,7 +12,7 @@ from ddplint.programs.settings import Settings
 from ddplint.verify.cluster import Cluster
 from ddplint.verify.plan import Plan
 
-_RANK_CLASS = "ddplint.verify.script_rank:ScriptRank"
+_RANK_CLASS = "ddplint.verify.script_rank:AuditedScript"
 _VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 
 

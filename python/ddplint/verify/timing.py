@@ -8,9 +8,9 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ddplint.observe.session import backward
 from ddplint.programs.job import Step
-from ddplint.verify.replay import seed_everything
+from ddplint.programs.job_program import backward
+from ddplint.programs.seeds import seed_everything
 from ddplint.verify.wrappers import Wrappers
 
 _BLOCKS = ("default", "find_unused_parameters", "find_unused_parameters", "default") * 2

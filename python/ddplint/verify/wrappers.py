@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from ddplint.patches import torch_private
+from ddplint.patches import registry, torch_private
 from ddplint.verify.plan import SETTINGS
 
 
@@ -18,18 +17,18 @@ class Wrappers:
     def __init__(self, before: Callable[[dict[str, Any]], None], after: Callable[[Any], None]) -> None:
         """`before` may change a constructor's arguments; `after` gets the finished wrapper."""
         self._options: dict[Any, dict[str, Any]] = {}
-        original = DistributedDataParallel.__init__
-        signature = inspect.signature(original)
+        signature = inspect.signature(DistributedDataParallel.__init__)
 
-        @functools.wraps(original)
-        def construct(wrapper: Any, *args: Any, **kwargs: Any) -> None:
+        def construct(original: Any, wrapper: Any, /, *args: Any, **kwargs: Any) -> None:
             _, *named = signature.bind(wrapper, *args, **kwargs).arguments.items()
             options = self._options[wrapper] = dict(named)
             before(options)
             original(wrapper, **options)
             after(wrapper)
 
-        DistributedDataParallel.__init__ = construct
+        registry.wrap(
+            "torch.nn.parallel:DistributedDataParallel.__init__", construct, "it gets the setting that is run"
+        )
 
     def wrap(self, model: nn.Module, setting: str) -> DistributedDataParallel:
         """A model that is a wrapper already keeps its identity and its other options."""

@@ -40,7 +40,9 @@ _GRAPHS_HOST = -2
 class Work(dist.Work):
     """A call that is under way."""
 
-    def __init__(self, finish: Callable[[bool], int | None] = lambda blocks: None, result: Any = None) -> None:
+    def __init__(
+        self, finish: Callable[[bool], int | None] = lambda blocks: None, result: Any = None
+    ) -> None:
         super().__init__()
         self._finish, self._result = finish, result
         self._sender: int | None = None
@@ -106,7 +108,9 @@ class Backend:
         position = group.members.index(world.rank or 0)
         _check_sizes(call, len(group.members))
         if len(group.members) == 1 or not world.link.is_ours:
-            delivery.deliver(call, position, [delivery.contribution(call, call.root or position)] * len(group.members))
+            delivery.deliver(
+                call, position, [delivery.contribution(call, call.root or position)] * len(group.members)
+            )
             return Work(result=call.received)
         if self.purpose not in _NEEDING_NO_PEER:
             world.depends_on_rank()
@@ -114,14 +118,18 @@ class Backend:
             return Work(result=call.received)
 
         peer = None if call.peer is None else world.position_of(group.members[call.peer])
-        event = self._record(call.operation, group, call.payload, peer=peer, tag=call.tag, **self._facts(call, group), **fields)
+        event = self._record(
+            call.operation, group, call.payload, peer=peer, tag=call.tag, **self._facts(call, group), **fields
+        )
         number = None
         if not world.layout.is_alone:
             sends = call.operation == "send" if call.is_message else None
             channel = f"{group.id} tag {call.tag}" if call.is_message else group.id
             signature = call.payload if call.is_message else f"{call.operation} {call.payload}"
             values = delivery.contribution(call, position)
-            number = self._send(channel, group, signature, values, sends=sends, peer=ANY_RANK if peer is None else peer)
+            number = self._send(
+                channel, group, signature, values, sends=sends, peer=ANY_RANK if peer is None else peer
+            )
         finish = _Finish(self, event, self._recorded, number)
         finish.on_values = functools.partial(self._deliver, call, group, self.purpose in _NEEDING_NO_PEER)
         return Work(finish, call.received)
@@ -142,14 +150,18 @@ class Backend:
 
     def _send(self, channel: str, group: Group, signature: str, values: Any, **fields: Any) -> int:
         fields.setdefault("is_awaited", _is_main_thread())
-        issue = Issue(next(self._numbers), channel, self.world.positions_in(group), signature, values, **fields)
+        issue = Issue(
+            next(self._numbers), channel, self.world.positions_in(group), signature, values, **fields
+        )
         self.world.link.issue(issue)
         return issue.number
 
     def _record(self, operation: str, group: Group, payload: str, **fields: Any) -> Fields:
         self._recorded += 1
         fields = {"purpose": self.purpose, "stack": here(), "node": torch_private.current_node(), **fields}
-        return self.recorder.add_event("collective", operation=operation, group=group.id, payload=payload, is_async=True, **fields)
+        return self.recorder.add_event(
+            "collective", operation=operation, group=group.id, payload=payload, is_async=True, **fields
+        )
 
     def _facts(self, call: Call, group: Group) -> Fields:
         """What a backend may object to."""
@@ -157,14 +169,28 @@ class Backend:
         fields: Fields = {}
         if call.operation == "all_to_all":
             run = [index for index, member in enumerate(group.members) if member in self.world.layout.ranks]
-            fields |= {"sends": [call.sent[at].nbytes for at in run], "receives": [call.received[at].nbytes for at in run]}
+            fields |= {
+                "sends": [call.sent[at].nbytes for at in run],
+                "receives": [call.received[at].nbytes for at in run],
+            }
         if tensors and group.backend == "nccl":
             places = {taint.facts(tensor).device for tensor in tensors}
-            gpu = _GRAPHS_HOST if taint.HOST in places else devices.physical(places.pop() if len(places) == 1 else None)
-            fields |= {"gpu": gpu, "dtype": calls.dtype_name(tensors[0]), "reduction": call.reduction, "sparse": tensors[0].is_sparse}
+            gpu = (
+                _GRAPHS_HOST
+                if taint.HOST in places
+                else devices.physical(places.pop() if len(places) == 1 else None)
+            )
+            fields |= {
+                "gpu": gpu,
+                "dtype": calls.dtype_name(tensors[0]),
+                "reduction": call.reduction,
+                "sparse": tensors[0].is_sparse,
+            }
         return fields
 
-    def _deliver(self, call: Call, group: Group, is_ddps_own: bool, values: dict[int, Any] | None) -> int | None:
+    def _deliver(
+        self, call: Call, group: Group, is_ddps_own: bool, values: dict[int, Any] | None
+    ) -> int | None:
         """Returns the rank of the group that sent the message, if it was one."""
         world, sender = self.world, None
         position = group.members.index(world.rank or 0)
@@ -183,7 +209,9 @@ class Backend:
         if events and events[-1] is event and event["node"] is torch_private.current_node():
             event["is_async"] = False
         else:
-            self.recorder.add_event("wait", since=self._recorded - count_at_issue, node=torch_private.current_node())
+            self.recorder.add_event(
+                "wait", since=self._recorded - count_at_issue, node=torch_private.current_node()
+            )
 
 
 class _Finish:
@@ -215,10 +243,25 @@ def _is_main_thread() -> bool:
 def _check_sizes(call: Call, size: int) -> None:
     """As the real backends do, before anything is sent."""
     sent, received = len(call.sent), len(call.received)
-    lists = {"all_gather": (received, sent), "gather": (received, sent), "reduce_scatter": (sent, received), "scatter": (sent, received), "all_to_all": (sent, 1)}
+    lists = {
+        "all_gather": (received, sent),
+        "gather": (received, sent),
+        "reduce_scatter": (sent, received),
+        "scatter": (sent, received),
+        "all_to_all": (sent, 1),
+    }
     many, one = lists.get(call.operation, (0, 0))
     if many and many != one * size:
-        raise RuntimeError(f"{call.operation} needs a tensor for each of the {size} ranks, and got {many // max(one, 1)}")
+        raise RuntimeError(
+            f"{call.operation} needs a tensor for each of the {size} ranks, and got {many // max(one, 1)}"
+        )
     is_even = len({tensor.numel() for tensor in call.received}) == 1
-    if call.operation == "all_gather" and sent == 1 and is_even and call.received[0].numel() != call.sent[0].numel():
-        raise RuntimeError(f"all_gather sends {call.sent[0].numel()} elements, and has room for {call.received[0].numel()} from each rank")
+    if (
+        call.operation == "all_gather"
+        and sent == 1
+        and is_even
+        and call.received[0].numel() != call.sent[0].numel()
+    ):
+        raise RuntimeError(
+            f"all_gather sends {call.sent[0].numel()} elements, and has room for {call.received[0].numel()} from each rank"
+        )

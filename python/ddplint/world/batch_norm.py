@@ -23,7 +23,9 @@ def install(issuing: Context = contextlib.nullcontext) -> None:
         result = _normalize(layer, x)
         with issuing(), torch_private.unobserved():
             statistics = torch.zeros(2 * features + 1)
-            dist.all_gather([statistics.clone() for _ in range(dist.get_world_size(group))], statistics, group)
+            dist.all_gather(
+                [statistics.clone() for _ in range(dist.get_world_size(group))], statistics, group
+            )
 
         def reduce(_: Any) -> None:
             with issuing(), torch_private.unobserved():
@@ -35,7 +37,9 @@ def install(issuing: Context = contextlib.nullcontext) -> None:
 
     reason = "its kernels exist only for GPUs"
     registry.replace("torch.nn:SyncBatchNorm.forward", forward, reason)
-    registry.replace("torch.nn.parallel:DistributedDataParallel._passing_sync_batchnorm_handle", lambda *_: None, reason)
+    registry.replace(
+        "torch.nn.parallel:DistributedDataParallel._passing_sync_batchnorm_handle", lambda *_: None, reason
+    )
 
 
 def _normalize(layer: Any, x: torch.Tensor) -> torch.Tensor:

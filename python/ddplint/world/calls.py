@@ -59,8 +59,14 @@ def describe(func: Any, args: Any, kwargs: Any) -> Call:
     both = taint.tensors_in([bound.get("tensors")])
     sent = both or taint.tensors_in(value for key, value in bound.items() if key.startswith("input"))
     received = both or taint.tensors_in(value for key, value in bound.items() if key.startswith("output"))
-    call = Call(operation, process_group, [] if operation == "recv" else sent, [] if operation == "send" else received)
-    call.root, call.peer, call.tag = bound.get("root_rank"), bound.get("dst", bound.get("src")), bound.get("tag", 0)
+    call = Call(
+        operation, process_group, [] if operation == "recv" else sent, [] if operation == "send" else received
+    )
+    call.root, call.peer, call.tag = (
+        bound.get("root_rank"),
+        bound.get("dst", bound.get("src")),
+        bound.get("tag", 0),
+    )
     call.reduction = torch_private.reduction_name(bound["reduce_op"]) if "reduce_op" in bound else ""
 
     is_uneven = operation == "all_gather" and len({tensor.numel() for tensor in received}) > 1
@@ -73,7 +79,9 @@ def describe(func: Any, args: Any, kwargs: Any) -> Call:
         if operation != "all_gather":
             call.sent = [part for each in sent for part in _parts(each, size, bound.get("input_split_sizes"))]
         if operation != "reduce_scatter":
-            call.received = [part for each in received for part in _parts(each, size, bound.get("output_split_sizes"))]
+            call.received = [
+                part for each in received for part in _parts(each, size, bound.get("output_split_sizes"))
+            ]
     elif op.name == "allgather_coalesced_":  # Its lists go tensor by tensor for each rank.
         call.received = [each for index in range(len(sent)) for each in received[index :: len(sent)]]
     return call

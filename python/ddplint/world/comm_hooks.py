@@ -47,13 +47,17 @@ class CommHook:
     def __init__(self, hook: Any, state: Any) -> None:
         self._hook, self._state, self.stack = hook, state, here()
         if (code := getattr(hook, "__code__", None)) and not is_machinery(code.co_filename):
-            self.stack = Stack((Frame(code.co_filename, code.co_firstlineno, function=code.co_name), *self.stack.frames))
+            self.stack = Stack(
+                (Frame(code.co_filename, code.co_firstlineno, function=code.co_name), *self.stack.frames)
+            )
 
     def run(self, parameters: list[torch.Tensor], gradients: list[Any]) -> bool:
         """Returns whether the result is the same on all ranks."""
         with torch.no_grad():
             pairs = zip(parameters, gradients, strict=True)
-            buffer = torch.cat([(torch.zeros_like(p) if g is None else g.to_dense()).flatten() for p, g in pairs])
+            buffer = torch.cat(
+                [(torch.zeros_like(p) if g is None else g.to_dense()).flatten() for p, g in pairs]
+            )
             taint.put(buffer, taint.of(buffer) & taint.INVENTED | taint.LOCAL)
             result = self._hook(self._state, _Bucket(parameters, buffer)).wait()
         return not any(taint.of(tensor) & taint.LOCAL for tensor in taint.tensors_in([result]))
@@ -66,7 +70,13 @@ def to_run(hook: Any, state: Any, note: Callable[[Gap], None]) -> CommHook | Non
     if family is None or family in _RUN_LIKE_THE_JOBS_OWN:
         return CommHook(hook, state)
     if family not in _AVERAGING:
-        note(Gap("unmodelled", f"the communication hook `{hook.__name__}` does not just average over all ranks", here()))
+        note(
+            Gap(
+                "unmodelled",
+                f"the communication hook `{hook.__name__}` does not just average over all ranks",
+                here(),
+            )
+        )
         return None
     inner = inspect.getclosurevars(hook).nonlocals.get("hook")  # As from fp16_compress_wrapper.
     return CommHook(hook, state) if inner and to_run(inner, state, note) else None

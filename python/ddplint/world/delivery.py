@@ -31,7 +31,11 @@ class Part:
     digest: int = 0
 
     def tensor(self) -> torch.Tensor:
-        return torch.frombuffer(bytearray(self.data), dtype=self.dtype) if self.data else torch.empty(0, dtype=self.dtype)
+        return (
+            torch.frombuffer(bytearray(self.data), dtype=self.dtype)
+            if self.data
+            else torch.empty(0, dtype=self.dtype)
+        )
 
 
 def pack(tensor: torch.Tensor) -> Part:

@@ -149,7 +149,12 @@ class Devices:
             result = args[0] if name == "cuda" else func(*args, **kwargs)
         if name == "_parse_to":
             return result if place is None else (self.spell(place), *result[1:])
-        if is_named and isinstance(result, torch.Tensor) and result.is_cpu and not torch.nn.parameter.is_lazy(result):
+        if (
+            is_named
+            and isinstance(result, torch.Tensor)
+            and result.is_cpu
+            and not torch.nn.parameter.is_lazy(result)
+        ):
             return _placed(result, place, args[0] if args else None)
         return result
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from ddplint.observe import taint
-from ddplint.observe.function_mode import on_cpu
 from ddplint.patches import torch_private
+from ddplint.world import batch_norm
+from ddplint.world.devices import concerns, devices, name_of
 
 _MOVES_ITSELF = {
     "to",
@@ -25,37 +25,18 @@ _MOVES_ITSELF = {
 
 
 class CpuForCuda(TorchFunctionMode):
-    """Maps CUDA devices to the CPU."""
+    """Runs on the CPU what was meant for the made-up GPUs."""
 
     def __init__(self) -> None:
         super().__init__()
-        torch_private.allow_sync_batch_norm_on_cpu(DistributedDataParallel)
-        nn.SyncBatchNorm.forward = _sync_batch_norm
+        batch_norm.install()
 
     def place(self, options: dict[str, Any]) -> None:
         options.update(device_ids=None, output_device=None)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if func is Tensor.cuda or func is Tensor.pin_memory:
-            return args[0]
-        if "device" in kwargs:
-            kwargs = {**kwargs, "device": on_cpu(kwargs["device"])}
-        if getattr(func, "__name__", "") in ("to", "_parse_to"):
-            args = tuple(map(on_cpu, args))
-        return func(*args, **kwargs)
-
-
-def _sync_batch_norm(layer: Any, x: Tensor) -> Tensor:
-    """The real layer refuses the CPU. This one makes the same collectives, but keeps local statistics."""
-    result = torch_private.batch_norm_forward(layer, x)
-    if layer.training:
-        group, features = layer.process_group, layer.num_features
-        gathered = [torch.zeros(2 * features + 1) for _ in range(dist.get_world_size(group))]
-        dist.all_gather(gathered, torch.zeros(2 * features + 1), group)
-        if x.requires_grad and result.requires_grad:
-            result.register_hook(lambda _: dist.all_reduce(torch.zeros(2 * features), group=group))
-    return result
+        name, kwargs = name_of(func), kwargs or {}
+        return devices.call(func, name, args, kwargs) if concerns(name, kwargs) else func(*args, **kwargs)
 
 
 class FollowModel(TorchFunctionMode):

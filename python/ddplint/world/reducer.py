@@ -26,7 +26,13 @@ if TYPE_CHECKING:
 MAX_AVERAGED_ELEMENTS = 1 << 20
 MADE_UP_AVERAGE = 1e-3
 """For gradients that are invented, or too many to send."""
-_TUNING = {"set_logger", "_set_forward_pass_work_handle", "_set_ddp_runtime_logging_sample_rate", "get_backward_stats", "_check_reducer_finalized"}
+_TUNING = {
+    "set_logger",
+    "_set_forward_pass_work_handle",
+    "_set_ddp_runtime_logging_sample_rate",
+    "get_backward_stats",
+    "_check_reducer_finalized",
+}
 """Methods that change no verdict."""
 
 
@@ -112,7 +118,11 @@ class Reducer:
             return None
         with unobserved():
             gradients = [parameter.grad for parameter in self.parameters]
-            fresh = {at for at, each in enumerate(gradients) if each is not None and taint.of(each) != taint.GRADIENT}
+            fresh = {
+                at
+                for at, each in enumerate(gradients)
+                if each is not None and taint.of(each) != taint.GRADIENT
+            }
         if not fresh:
             return None
         is_first, self._awaited = len(self._awaited) == len(gradients), self._awaited - fresh
@@ -135,11 +145,14 @@ class Reducer:
                 # With its flags, DDP leaves `.grad` None for a parameter that no rank has used.
                 if not stays_local and (present or not self.is_tolerant):
                     self._average(parameter, present, len(parts))
-        wrappers.gradients.accept(self.parameters)
+            wrappers.gradients.accept(self.parameters)
 
     def _exchange(self, gradients: list[Any], is_awaited: bool) -> list[list[Any]]:
         has_real_values = not self._wrappers.hollow.elements
-        is_small = has_real_values and sum(parameter.numel() for parameter in self.parameters) <= MAX_AVERAGED_ELEMENTS
+        is_small = (
+            has_real_values
+            and sum(parameter.numel() for parameter in self.parameters) <= MAX_AVERAGED_ELEMENTS
+        )
 
         def pack(gradient: Any) -> delivery.Part | None:
             if gradient is None:

@@ -31,7 +31,11 @@ class SimulatedWorld(World):
     """Of this rank, among those that are run."""
 
     def __init__(
-        self, gpus: int, recorder: Recorder, assign: Callable[[Layout], Assignment], give_up: Callable[[str], NoReturn]
+        self,
+        gpus: int,
+        recorder: Recorder,
+        assign: Callable[[Layout], Assignment],
+        give_up: Callable[[str], NoReturn],
     ) -> None:
         """`assign` makes this process one of the ranks. `give_up` ends the check before that has happened."""
         super().__init__(gpus)
@@ -87,7 +91,10 @@ class SimulatedWorld(World):
 
     def _stand_ins(self, group: Group) -> list[int]:
         """For each member, the position of the rank whose values are taken for its own."""
-        run, per_node = [self.layout.ranks[each] for each in self.positions_in(group)], self.layout.ranks_per_node
+        run, per_node = (
+            [self.layout.ranks[each] for each in self.positions_in(group)],
+            self.layout.ranks_per_node,
+        )
 
         def stand_in(rank: int) -> int:
             alike = (each for each in run if each and bool(each % per_node) == bool(rank % per_node))
@@ -97,7 +104,13 @@ class SimulatedWorld(World):
 
     def can_carry(self, call: Call, group: Group) -> bool:
         """Starts anew if the call singles out ranks that are not run, unless they are too many."""
-        needed = set(group.members) if call.is_message else set() if call.root is None else {group.members[call.root]}
+        needed = (
+            set(group.members)
+            if call.is_message
+            else set()
+            if call.root is None
+            else {group.members[call.root]}
+        )
         if self.layout.is_alone or needed <= set(self.layout.ranks):
             return True
         if len(needed | set(self.layout.ranks)) <= MAX_RUN:
@@ -121,6 +134,11 @@ class SimulatedWorld(World):
     def describe_groups(self) -> list[Fields]:
         everyone = (0, 1) if self.layout.is_alone else None
         return [
-            {"id": group.id, "name": group.name, "members": everyone or self.positions_in(group), "backend": group.backend}
+            {
+                "id": group.id,
+                "name": group.name,
+                "members": everyone or self.positions_in(group),
+                "backend": group.backend,
+            }
             for group in self.groups.values()
         ]

@@ -20,7 +20,11 @@ _C10D = "torch.distributed.distributed_c10d"
 _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "GROUP_RANK", "NODE_RANK", "ROLE_RANK")
 _ASKING_FOR_THEMSELVES = tuple(
     TORCH_FOLDER + name
-    for name in ("distributed/distributed_c10d.py", "distributed/c10d_logger.py", "nn/parallel/distributed.py")
+    for name in (
+        "distributed/distributed_c10d.py",
+        "distributed/c10d_logger.py",
+        "nn/parallel/distributed.py",
+    )
 )
 """These ask for the rank to do their work, and take no branch of the job's over it."""
 
@@ -46,6 +50,7 @@ class World(ABC):
         self.groups: dict[Any, Group] = {}
         """By torch's own object."""
         self.on_rank_read: Callable[[], None] = lambda: None
+        self.on_split: Callable[[], None] = lambda: None
         self._is_splitting = self._is_joined_for_job = self._is_backend_open = False
         self._starts = 0
 
@@ -96,11 +101,15 @@ class World(ABC):
             self._is_splitting = True
             size = spawned or int(os.environ.get("WORLD_SIZE") or self.ranks_per_node)
             rank = self._split(max(size, MIN_RANKS), may_leave_node=not spawned)
-            node, local = divmod(rank, self.ranks_per_node)
-            values = dict(zip(_RANK_VARIABLES, (rank, local, node, node, rank), strict=True))
-            os.environ.update({name: str(values[name]) for name in values.keys() & list(os.environ)})
+            self._set_variables(rank)
             self.rank = rank
+            self.on_split()
         return self.rank or 0
+
+    def _set_variables(self, rank: int) -> None:
+        node, local = divmod(rank, self.ranks_per_node)
+        values = dict(zip(_RANK_VARIABLES, (rank, local, node, node, rank), strict=True))
+        os.environ.update({name: str(values[name]) for name in values.keys() & list(os.environ)})
 
     def depends_on_rank(self) -> None:
         if self.is_described():
@@ -114,14 +123,25 @@ class World(ABC):
 
     def install(self) -> None:
         for module in ("torch.distributed", _C10D):
-            registry.wrap(f"{module}:init_process_group", self._init_process_group, "the ranks meet through ddplint")
+            registry.wrap(
+                f"{module}:init_process_group", self._init_process_group, "the ranks meet through ddplint"
+            )
         registry.wrap(f"{_C10D}:_new_process_group_helper", self._new_group, "the seam: a group's backend")
         registry.replace("torch.distributed:is_nccl_available", lambda: True, "it can be asked for, at least")
-        registry.patch("torch.distributed:ProcessGroup.rank", self._watch_group, "reading it tells ranks apart")
+        registry.patch(
+            "torch.distributed:ProcessGroup.rank", self._watch_group, "reading it tells ranks apart"
+        )
         registry.patch("os:_Environ.__getitem__", self._watch_variables, "so does reading RANK or LOCAL_RANK")
 
     def _init_process_group(
-        self, init: Any, backend: Any = None, init_method: Any = None, timeout: Any = None, world_size: int = -1, *_: Any, **__: Any
+        self,
+        init: Any,
+        backend: Any = None,
+        init_method: Any = None,
+        timeout: Any = None,
+        world_size: int = -1,
+        *_: Any,
+        **__: Any,
     ) -> None:
         if self._is_joined_for_job and dist.is_initialized():
             return
@@ -138,13 +158,27 @@ class World(ABC):
         self._is_backend_open = not backend
         init(backend or "nccl", rank=rank, **self._rendezvous(size))
 
-    def _new_group(self, make: Any, size: int, rank: int, members: Any, backend: Any, store: Any, name: str, **options: Any) -> Any:
+    def _new_group(
+        self,
+        make: Any,
+        size: int,
+        rank: int,
+        members: Any,
+        backend: Any,
+        store: Any,
+        name: str,
+        **options: Any,
+    ) -> Any:
         options.update(backend_options=None, device_id=None)
-        made = make(size, rank, members, dist.Backend(self._backend_for(str(backend))), store, name, **options)
+        made = make(
+            size, rank, members, dist.Backend(self._backend_for(str(backend))), store, name, **options
+        )
         if isinstance(process_group := made[0], dist.ProcessGroup) and process_group not in self.groups:
             asked = str(backend).removeprefix("cuda:")
             is_open = asked not in ("gloo", "nccl") or (asked == "nccl" and self._is_backend_open)
-            group = Group(f"{self._starts}/{name}", tuple(members or range(size)), "any" if is_open else asked)
+            group = Group(
+                f"{self._starts}/{name}", tuple(members or range(size)), "any" if is_open else asked
+            )
             self.groups[process_group] = group
             self._name_backend(process_group, backend)
             self._on_group(group, is_default=not members)

@@ -33,9 +33,8 @@ def test_hollow_results_are_like_real_ones(request):
 
 
 def test_the_comparison_notices_wrong_strides_and_a_wrong_sign(monkeypatch):
-    monkeypatch.delitem(meta_kernels._CORRECTIONS, "convolution")
+    monkeypatch.delitem(meta_kernels._CORRECTIONS, "_linalg_svd")
     monkeypatch.setitem(invention._RANGES, "neg", invention.Range.NONNEGATIVE)
-    image = torch.ones(1, 3, 11, 13).contiguous(memory_format=torch.channels_last)
     with Comparison() as found:
-        torch.conv2d(image, torch.ones(5, 3, 2, 2)).neg()
-    assert set(found.differences) == {("aten.convolution.default", "strides"), ("aten.neg.default", "range")}
+        torch.linalg.svd(torch.ones(13, 11)).S.neg()
+    assert set(found.differences) == {("aten._linalg_svd.default", "strides"), ("aten.neg.default", "range")}

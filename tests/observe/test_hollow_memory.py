@@ -90,6 +90,7 @@ def test_a_functional_collective_copies_nothing(mesh):
     assert is_untouched(reduced) and is_untouched(reduced + 1)
 
 
+@pytest.mark.skipif(not hasattr(torch.cpu.Stream, "record_event"), reason="this FSDP2 needs a GPU")
 def test_fsdp2_trains_hollow_parameters(mesh):
     model = torch.nn.Sequential(torch.nn.Linear(512, 512), torch.nn.Linear(512, 512))
     for unit in (*model, model):
@@ -101,3 +102,10 @@ def test_fsdp2_trains_hollow_parameters(mesh):
         optimizer.step()
         optimizer.zero_grad()
         assert is_untouched(model[0].weight) and digest(model[0].weight) != before
+
+
+@pytest.mark.skipif(not hasattr(torch, "_grouped_mm"), reason="this torch has no grouped product")
+def test_a_grouped_product_of_float32_experts_is_hollow():
+    ends = torch.tensor([256, 512], dtype=torch.int32)
+    result = torch._grouped_mm(torch.empty(512, 8192), torch.empty(2, 8192, 8192), offs=ends)
+    assert (result.shape, result.dtype) == ((512, 8192), torch.float32) and is_untouched(result)

@@ -6,6 +6,7 @@ A wrong stride matters, since it decides whether a later `view` raises.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,7 @@ import torch
 
 from ddplint.observe.operator_names import table
 from ddplint.observe.operators import Operator
-from ddplint.patches.torch_private import suggest_memory_format
+from ddplint.patches.torch_private import suggest_memory_format, tree_map
 
 Kernel = Callable[[], Any]
 Arguments = dict[str, Any]
@@ -35,12 +36,16 @@ def run(func: Any, op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
     return result
 
 
-def _keep_channels_last(kernel: Kernel, arguments: Arguments) -> torch.Tensor:
+def _keep_channels_last(kernel: Kernel, arguments: Arguments) -> Any:
     result = kernel()
     for image in (arguments.get(name) for name in ("self", "input", "weight")):
         if image is not None and (order := suggest_memory_format(image)) is not torch.contiguous_format:
-            return result.contiguous(memory_format=order)
+            return tree_map(functools.partial(_in_order, order), result)
     return result
+
+
+def _in_order(order: torch.memory_format, tensor: torch.Tensor | None) -> torch.Tensor | None:
+    return tensor.contiguous(memory_format=order) if tensor is not None and tensor.dim() > 3 else tensor
 
 
 def _last_in_column_order(kernel: Kernel, arguments: Arguments) -> tuple[torch.Tensor, ...]:
@@ -68,7 +73,7 @@ def _grouped_product(kernel: Kernel, arguments: Arguments) -> torch.Tensor:
 
 _CORRECTIONS: dict[str, Callable[[Kernel, Arguments], Any]] = table({
     """
-    convolution channel_shuffle max_unpool2d pixel_shuffle pixel_unshuffle
+    convolution convolution_backward channel_shuffle max_unpool2d pixel_shuffle pixel_unshuffle
     reflection_pad2d reflection_pad2d_backward reflection_pad3d reflection_pad3d_backward
     replication_pad2d replication_pad2d_backward replication_pad3d replication_pad3d_backward
     """: _keep_channels_last,

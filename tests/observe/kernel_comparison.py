@@ -137,7 +137,10 @@ def compare_samples(infos, samples_of_each=None):
             if torch.float32 not in info.supported_dtypes("cpu"):
                 continue
             has_backward = info.supports_autograd and torch.float32 in info.supported_backward_dtypes("cpu")
-            samples = list(info.sample_inputs("cpu", torch.float32, requires_grad=has_backward))
+            torch.default_generator.manual_seed(0)
+            random.seed(0)
+            # `info.sample_inputs` inspects the stack, which takes longer than all the operators.
+            samples = list(info.sample_inputs_func(info, "cpu", torch.float32, has_backward))
             random.Random(0).shuffle(samples)
             for sample in itertools.islice(samples, samples_of_each):
                 comparison.run_sample(info, sample)

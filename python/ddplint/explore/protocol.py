@@ -10,6 +10,8 @@ from ddplint.observe.sites import Frame, Stack
 
 MAX_STEERED_ELEMENTS = 4096
 """A larger draw is only resampled."""
+ON_HOST = -2
+"""In the graph file, in place of the number of a GPU."""
 Fields = dict[str, Any]
 """An object of the graph file, with stacks and parameter keys still in place of their ids."""
 Arcs = dict[str, Counter[tuple[int, int]]]

@@ -1,4 +1,4 @@
-"""Chooses the ticks to run: the first few, all if they are cheap, and those where a counter meets a threshold.
+"""Chooses the ticks to run: the first few, all if they are cheap, and those at a counter's thresholds.
 
 A tick is a step or, where epochs are shortened, an epoch. Work is counted in operators and not in
 seconds, so that the same job always gets the same report.

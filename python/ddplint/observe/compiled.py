@@ -57,7 +57,7 @@ class CompiledCalls:
         recorder.note(
             Gap(
                 "compiled",
-                "torch.compile was followed as far as it changes the gradients' flow, and nothing was compiled",
+                "torch.compile was followed where it changes the gradients' flow; nothing was compiled",
             )
         )
         if (
@@ -86,7 +86,7 @@ class CompiledCalls:
         trace = self._trace(compiled, tuple(lacking), args, kwargs)
         if len(trace.reached) != len(nodes):
             reason = trace.failure or trace.graph_break or "it took another path"
-            message = f"the verdicts are those of the uncompiled model, since Dynamo could not be followed: {reason}"
+            message = f"the uncompiled model was judged, since Dynamo could not be followed: {reason}"
             return recorder.note(Gap("not_reached", message, compiled.stack))
         for node, keys, reached in zip(nodes, lacking, trace.reached, strict=True):
             joined = [

@@ -80,7 +80,7 @@ class Parameters:
         return self._track(fields["name"], old.tensor, fields["owner"])
 
     def register(self, model: nn.Module, wrapped: nn.Module) -> tuple[list[ParameterKey], list[ParameterKey]]:
-        """The trainable parameters that DDP takes from `wrapped`, and those it ignores, as `model` names them."""
+        """The trainable parameters that DDP takes from `wrapped` and those it ignores, by `model`'s names."""
         self.add_model(model)
         ignore_list = set(getattr(wrapped, IGNORE_LIST, ()))
         taken: dict[ParameterKey, None] = {}

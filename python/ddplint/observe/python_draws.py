@@ -13,16 +13,18 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 
 from ddplint.explore.protocol import Draw, Steer
 from ddplint.observe.sites import is_importing_library, is_stdlib
 from ddplint.observe.variation import Variation
+from ddplint.patches import registry
 from ddplint.programs.watched import watched
 
 SAMPLES_FOR_QUANTILE = 20_000
 """An outcome of probability 0.001 is missing from this many samples twice in a billion times."""
 MAX_STEERED_ELEMENTS = 256
+_STEERED = "its draws are logged and steered"
+_REPEATABLE = "the system's entropy would make each report differ"
 _NUMPY_UNIT = ("random", "rand", "random_sample")
 _NUMPY_OTHER = (
     "uniform", "randint", "integers", "choice", "binomial", "poisson", "geometric", "beta", "exponential",
@@ -86,17 +88,19 @@ class PythonDraws:
                     value = math.floor(at * values) if bound else at
                 return watched(value, variation.watch_draw(draw, values or 1))
 
-            setattr(random.Random, name, method)
+            registry.replace(f"random:Random.{name}", method, _STEERED)
 
         patch("random")
         patch("_randbelow")
-        random.random = hidden.random
+        registry.replace("random:random", hidden.random, _STEERED)
 
     def _install_numpy(self) -> None:
         names = (*_NUMPY_UNIT, *_NUMPY_OTHER)
         for name in names:
             if hasattr(np.random, name):
-                setattr(np.random, name, self._numpy_function(name, getattr(np.random, name)))
+                registry.patch(
+                    f"numpy.random:{name}", functools.partial(self._numpy_function, name), _STEERED
+                )
 
         def subclass(base: Any, state: Callable[[Any], Any]) -> Any:
             def method(name: str) -> Callable[..., Any]:
@@ -113,16 +117,16 @@ class PythonDraws:
             methods = {name: method(name) for name in names if hasattr(base, name)}
             return Transparent(base.__name__, (base,), methods)
 
-        np.random.Generator = subclass(np.random.Generator, lambda source: source.bit_generator.state)
-        np.random.RandomState = subclass(np.random.RandomState, lambda source: source.get_state())
-        original = np.random.default_rng
-
-        def default_rng(seed: Any = None) -> Any:
+        def default_rng(original: Any, seed: Any = None) -> Any:
             if seed is None and self.variation:
                 seed = self._fresh_seed()
             return np.random.Generator(original(seed).bit_generator)
 
-        np.random.default_rng = default_rng
+        registry.patch(
+            "numpy.random:Generator", lambda base: subclass(base, lambda it: it.bit_generator.state), _STEERED
+        )
+        registry.patch("numpy.random:RandomState", lambda base: subclass(base, base.get_state), _STEERED)
+        registry.wrap("numpy.random:default_rng", default_rng, _REPEATABLE)
 
     def _numpy_function(self, name: str, original: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(original)
@@ -171,27 +175,18 @@ class PythonDraws:
     def _install_seeding(self) -> None:
         """A step that seeds a global generator may make the ranks draw alike."""
 
-        def patch(module: Any, name: str) -> None:
-            original = getattr(module, name)
+        def seed(original: Any, *args: Any, **kwargs: Any) -> Any:
+            if variation := self._active():
+                variation.depends_on_rank()
+            return original(*args, **kwargs)
 
-            @functools.wraps(original)
-            def seed(*args: Any, **kwargs: Any) -> Any:
-                if variation := self._active():
-                    variation.depends_on_rank()
-                return original(*args, **kwargs)
-
-            setattr(module, name, seed)
-
-        for module, name in ((random, "seed"), (np.random, "seed"), (torch.random, "manual_seed")):
-            patch(module, name)
-        torch.manual_seed = torch.random.manual_seed
-        original = random.Random.__init__
-
-        def construct(generator: random.Random, x: Any = None) -> None:
+        def construct(original: Any, generator: random.Random, x: Any = None) -> None:
             unseeded = x is None and self.variation and not _called_by_stdlib()
             original(generator, self._fresh_seed() if unseeded else x)
 
-        random.Random.__init__ = construct  # type: ignore[method-assign,assignment]
+        for name in ("random:seed", "numpy.random:seed", "torch.random:manual_seed", "torch:manual_seed"):
+            registry.wrap(name, seed, "only a second rank shows whether they now draw alike")
+        registry.wrap("random:Random.__init__", construct, _REPEATABLE)
 
 
 def _flags(args: tuple[Any, ...]) -> list[bool]:
@@ -201,6 +196,6 @@ def _flags(args: tuple[Any, ...]) -> list[bool]:
 def _called_by_stdlib() -> bool:
     """`tempfile` and the like draw too, but never decide what a model does."""
     frame = sys._getframe(2)
-    while frame.f_code.co_filename == random.__file__ and frame.f_back:
+    while frame.f_code.co_filename in (random.__file__, registry.__file__) and frame.f_back:
         frame = frame.f_back
     return is_stdlib(frame.f_code.co_filename)

@@ -91,7 +91,8 @@ class Session:
             self.recorder.note(Gap("stand_in", caveat))
         if gone := registry.missing():
             self.world.refuse(
-                f"torch {torch.__version__} has no {gone[0].name}, which ddplint needs; check with an older torch"
+                f"torch {torch.__version__} has no {gone[0].name}, which ddplint needs; "
+                "check with an older torch"
             )
         self.modes.enter_context(self.values)
         self.modes.enter_context(self.calls)
@@ -120,7 +121,8 @@ class Session:
 
     def _fail_unseen(self, what: str) -> NoReturn:
         self.world.refuse(
-            f"this is a fault in ddplint: its hooks did not see {what} on torch {torch.__version__}, so it gives no verdict"
+            f"this is a fault in ddplint: its hooks did not see {what} on torch {torch.__version__}, "
+            "so it gives no verdict"
         )
 
     def _on_wrap(self, fields: Fields) -> None:
@@ -146,7 +148,10 @@ class Session:
             is_leaf = next(module.children(), None) is None
             if not module.training and not is_leaf and any(p.requires_grad for p in module.parameters()):
                 subject = f"`{name}`" if name else "the model"
-                message = f"{subject} is in eval mode, which hides branches that only training takes, such as LayerDrop; call .train() if it should train"
+                message = (
+                    f"{subject} is in eval mode, which hides branches that only training takes, "
+                    "such as LayerDrop; call .train() if it should train"
+                )
                 return self.recorder.note(Gap("eval_mode", message))
         return None
 

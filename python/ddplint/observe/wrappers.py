@@ -283,7 +283,8 @@ class Wrappers:
             raise
 
     def _end_forward(self, original: Any, wrapper: Any, output: Any) -> Any:
-        recorder, event = self.recorder, self._forwards.pop() if self._forwards else {"stack": here()}
+        recorder = self.recorder
+        event: Fields = self._forwards.pop() if self._forwards else {"stack": here()}
         self._set_depth()
         armings, returned = wrapper.reducer.armings, self.tracer.last_return
         with self._inside(wrapper):

@@ -151,7 +151,7 @@ def _install_generators() -> None:
         "get_rng_state": lambda device=None: generator.get_state(),
         "get_rng_state_all": lambda: [generator.get_state()] * devices.visible(),
         "set_rng_state": set_state,
-        "set_rng_state_all": lambda states: [set_state(state) for state in states[devices.current :][:1]],
+        "set_rng_state_all": lambda states: set_state(states[min(devices.current, len(states) - 1)]),
     }
     for name, function in functions.items():
         for path in (name, f"random.{name}"):

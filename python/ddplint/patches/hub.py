@@ -11,7 +11,7 @@ from typing import Any
 
 from ddplint.host import sandbox
 from ddplint.observe.sites import packages_on_stack
-from ddplint.patches.registry import around, on_import
+from ddplint.patches import registry
 
 ABSENT = b"ddplint: these weights were not downloaded"
 _WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".onnx", ".h5", ".msgpack", ".ot")
@@ -20,14 +20,18 @@ _UPLOADS = ("create_commit", "upload_file", "upload_folder", "create_branch", "c
 
 def leave_weights_out() -> None:
     """Weights that are not in the hub's cache become placeholders, which weight_files.py knows."""
-    on_import("huggingface_hub.file_download", lambda module: around(module, "hf_hub_download", _download))
+    registry.wrap("huggingface_hub.file_download:hf_hub_download", _download, "weights are not needed")
 
 
 @functools.cache
 def allow_reading() -> None:
-    on_import("httpx", lambda httpx: around(httpx.Client, "send", _send))
-    on_import("requests", lambda requests: around(requests.Session, "send", _send))
-    on_import("huggingface_hub.hf_api", _drop_uploads)
+    for client in ("httpx:Client", "requests:Session"):
+        registry.wrap(f"{client}.send", _send, "the hub's reads pass the sandbox")
+    for name, function in {"create_repo": _create_repo, **dict.fromkeys(_UPLOADS, _upload)}.items():
+        registry.replace(
+            f"huggingface_hub.hf_api:HfApi.{name}", staticmethod(function), "nothing is uploaded"
+        )
+        registry.replace(f"huggingface_hub.hf_api:{name}", function, "nothing is uploaded")
 
 
 def _send(send: Any, client: Any, request: Any, **kwargs: Any) -> Any:
@@ -53,16 +57,13 @@ def _download(download: Any, repo_id: str, filename: str, **kwargs: Any) -> Any:
         return str(placeholder)
 
 
-def _drop_uploads(api: Any) -> None:
-    def create_repo(repo_id: str, *args: Any, **kwargs: Any) -> Any:
-        return api.RepoUrl(repo_id if "/" in repo_id else f"user/{repo_id}")
+def _create_repo(repo_id: str, *args: Any, **kwargs: Any) -> Any:
+    from huggingface_hub import RepoUrl
 
-    def upload(*args: Any, run_as_future: bool = False, **kwargs: Any) -> Any:
-        done: Future[None] = Future()
-        done.set_result(None)
-        return done if run_as_future else None
+    return RepoUrl(repo_id if "/" in repo_id else f"user/{repo_id}")
 
-    replacements = {"create_repo": create_repo, **dict.fromkeys(_UPLOADS, upload)}
-    for name, function in replacements.items():
-        setattr(api.HfApi, name, staticmethod(function))
-        setattr(api, name, function)
+
+def _upload(*args: Any, run_as_future: bool = False, **kwargs: Any) -> Any:
+    done: Future[None] = Future()
+    done.set_result(None)
+    return done if run_as_future else None

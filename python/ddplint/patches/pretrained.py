@@ -11,8 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ddplint.patches import flash_attention, quantized
-from ddplint.patches.registry import on_import
+from ddplint.patches import flash_attention, quantized, registry
 from ddplint.world.devices import devices
 
 Note = Callable[[str], None]
@@ -38,21 +37,15 @@ _NO_KEYS: dict[str, list[str]] = {
 
 
 def install(note: Note) -> None:
-    def patch_transformers(module: Any) -> None:
-        module.PreTrainedModel.from_pretrained = classmethod(
-            lambda cls, pretrained_model_name_or_path, *args, **options: _transformers_model(
-                cls, pretrained_model_name_or_path, args, options, note
-            )
-        )
+    def from_pretrained(cls: Any, /, pretrained_model_name_or_path: Any, *args: Any, **options: Any) -> Any:
+        return _transformers_model(cls, pretrained_model_name_or_path, args, options, note)
 
-    def patch_diffusers(module: Any) -> None:
-        module.ModelMixin.from_pretrained = classmethod(_diffusers_model)
-
-    on_import("transformers.modeling_utils", patch_transformers)
-    on_import("diffusers.models.modeling_utils", patch_diffusers)
-    on_import(
-        "timm.models._builder", lambda module: setattr(module, "load_pretrained", lambda *_, **__: None)
-    )
+    for name, value in {
+        "transformers.modeling_utils:PreTrainedModel.from_pretrained": classmethod(from_pretrained),
+        "diffusers.models.modeling_utils:ModelMixin.from_pretrained": classmethod(_diffusers_model),
+        "timm.models._builder:load_pretrained": lambda *_, **__: None,
+    }.items():
+        registry.replace(name, value, "weights are not needed")
 
 
 def _hub_options(options: dict[str, Any]) -> dict[str, Any]:

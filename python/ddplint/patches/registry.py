@@ -36,7 +36,7 @@ ROWS: list[Row] = []
 def patch(name: str, make: Callable[[Any], Any], reason: str, optional: bool = False) -> None:
     row = Row(name, reason, make, optional)
     ROWS.append(row)
-    on_import(name.partition(":")[0], functools.partial(_apply, row))
+    _on_import(name.partition(":")[0], functools.partial(_apply, row))
 
 
 def replace(name: str, value: Any, reason: str, optional: bool = False) -> None:
@@ -106,17 +106,9 @@ class _Finder(importlib.abc.MetaPathFinder):
 _finder = _Finder()
 
 
-def on_import(name: str, callback: Callable[[Any], object]) -> None:
+def _on_import(name: str, callback: Callable[[Any], object]) -> None:
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)
     _finder.pending.setdefault(name, []).append(callback)
     if name in sys.modules:
         callback(sys.modules[name])
-
-
-def around(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
-    """Route calls of `owner.name` through `wrapper(original, *args, **kwargs)`."""
-    original = getattr(owner, name)
-    setattr(
-        owner, name, functools.wraps(original)(lambda *args, **kwargs: wrapper(original, *args, **kwargs))
-    )

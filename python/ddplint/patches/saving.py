@@ -7,14 +7,14 @@ from typing import Any
 import torch
 
 from ddplint.observe.hollow import is_hollow
-from ddplint.patches.registry import around, on_import
+from ddplint.patches import registry
 from ddplint.patches.torch_private import unobserved
 
 HOLLOW_KEY = "hollow {}"
 """In a safetensors file's metadata, for the shape of a tensor that was left out."""
 
 
-def save_small(save: Any, *args: Any, **kwargs: Any) -> None:
+def _save_small(save: Any, *args: Any, **kwargs: Any) -> None:
     """`torch.save`, with one element for each hollow tensor."""
     reduce = torch.Tensor.__reduce_ex__
 
@@ -31,7 +31,7 @@ def save_small(save: Any, *args: Any, **kwargs: Any) -> None:
         torch.Tensor.__reduce_ex__ = reduce
 
 
-def save_small_safetensors(tensors: dict[str, Any], filename: Any, metadata: Any = None) -> None:
+def _save_small_safetensors(tensors: dict[str, Any], filename: Any, metadata: Any = None) -> None:
     from safetensors.torch import save
 
     large = {name: tensor for name, tensor in tensors.items() if is_hollow(tensor)}
@@ -43,9 +43,6 @@ def save_small_safetensors(tensors: dict[str, Any], filename: Any, metadata: Any
 
 def install() -> None:
     """Before any library is imported, since libraries bind these functions as they are."""
-
-    def patch_safetensors(module: Any) -> None:
-        around(module, "save_file", lambda _, *args, **kwargs: save_small_safetensors(*args, **kwargs))
-
-    around(torch, "save", save_small)
-    on_import("safetensors.torch", patch_safetensors)
+    reason = "made-up weights would fill the disk"
+    registry.wrap("torch:save", _save_small, reason)
+    registry.replace("safetensors.torch:save_file", _save_small_safetensors, reason)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import NoReturn
 
-from ddplint.patches.registry import on_import
+from ddplint.patches import registry
 
 
 def install(refuse: Callable[[str], NoReturn]) -> None:
@@ -14,11 +14,10 @@ def install(refuse: Callable[[str], NoReturn]) -> None:
             f"the script uses {name} in place of DDP, which is all that ddplint checks"
         )
 
-    def patch_fsdp(fsdp: Any) -> None:
-        fsdp.FullyShardedDataParallel.__init__ = fsdp.fully_shard = refusal("FSDP")
-
-    def patch_deepspeed(deepspeed: Any) -> None:
-        deepspeed.initialize = deepspeed.init_distributed = refusal("DeepSpeed")
-
-    on_import("torch.distributed.fsdp", patch_fsdp)
-    on_import("deepspeed", patch_deepspeed)
+    for name, library in {
+        "torch.distributed.fsdp:FullyShardedDataParallel.__init__": "FSDP",
+        "torch.distributed.fsdp:fully_shard": "FSDP",
+        "deepspeed:initialize": "DeepSpeed",
+        "deepspeed:init_distributed": "DeepSpeed",
+    }.items():
+        registry.replace(name, refusal(library), "it takes DDP's place")

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import os
-import queue
 import sys
 import threading
 from pathlib import Path
 from typing import Any
 
-from ddplint.patches.registry import around
+from ddplint.patches import registry
 
 
 def install() -> None:
-    around(queue.Queue, "put", _put)
-    around(queue.Queue, "get", _get)
-    around(queue.Queue, "join", lambda join, line: None if _is_lost(line, "consumer") else join(line))
+    for name, wrapper in (("put", _put), ("get", _get), ("join", _join)):
+        registry.wrap(f"queue:Queue.{name}", wrapper, "the thread at its other end may be gone")
 
 
 def has_message_queue_threads() -> bool:
@@ -32,6 +30,11 @@ def _note(line: Any, role: str) -> None:
 
 def _is_lost(line: Any, role: str) -> bool:
     return vars(line).get(f"ddplint_{role}", os.getpid()) != os.getpid()
+
+
+def _join(join: Any, line: Any) -> None:
+    if not _is_lost(line, "consumer"):
+        join(line)
 
 
 def _put(put: Any, line: Any, *args: Any, **kwargs: Any) -> None:

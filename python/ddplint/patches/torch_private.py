@@ -82,6 +82,7 @@ def optimized_module(model: torch.nn.Module, call: Callable[..., Any]) -> torch.
     compiled = importlib.import_module(COMPILER).OptimizedModule.__new__(
         sys.modules[COMPILER].OptimizedModule
     )
+    vars(compiled)["_super_module_initialized"] = False
     torch.nn.Module.__init__(compiled)
     compiled._orig_mod = model
     vars(compiled).update(forward=call, dynamo_ctx=None, _super_module_initialized=True)
@@ -170,8 +171,8 @@ def reduction_name(boxed: Any) -> str:
     # An older torch cannot unbox it, but its own caller still holds the options.
     frame = sys._getframe().f_back
     while frame:
-        if hasattr(options := frame.f_locals.get("opts"), "reduceOp"):
-            return options.reduceOp.op.name
+        if reduction := getattr(frame.f_locals.get("opts"), "reduceOp", None):
+            return reduction.op.name
         if isinstance(name := frame.f_locals.get("reduceOp"), str):  # Of a functional collective.
             return name.upper()
         frame = frame.f_back

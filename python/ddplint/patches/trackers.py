@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from ddplint.patches.registry import around, on_import
+from ddplint.patches import registry
 
 
 def install() -> None:
-    def patch(wandb: Any) -> None:
-        around(wandb, "init", lambda init, *args, **kwargs: init(*args, **{**kwargs, "mode": "disabled"}))
-        wandb.login = lambda *args, **kwargs: True
+    def init(original: Any, *args: Any, **kwargs: Any) -> Any:
+        return original(*args, **{**kwargs, "mode": "disabled"})
 
-    on_import("wandb", patch)
+    registry.wrap("wandb:init", init, "nothing is uploaded")
+    registry.replace("wandb:login", lambda *args, **kwargs: True, "nothing is uploaded")

@@ -1,4 +1,4 @@
-"""Keeps large tensors hollow on their way from and to files."""
+"""Keeps large tensors hollow on their way from files."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ import torch
 from torch import nn
 
 from ddplint.observe.hollow import LIMIT
+from ddplint.patches import registry
 from ddplint.patches.hub import ABSENT
-from ddplint.patches.registry import around, on_import
-from ddplint.patches.saving import HOLLOW_KEY, save_small, save_small_safetensors
+from ddplint.patches.saving import HOLLOW_KEY
 from ddplint.patches.torch_private import NO_KEYS_MISSED, tree_map
 
 _DTYPES = {"F64": torch.float64, "F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
@@ -30,12 +30,12 @@ def keep_real() -> None:
 
 
 def install() -> None:
-    around(torch, "load", _load)
-    around(torch, "save", save_small)
-    around(nn.Module, "load_state_dict", _load_state_dict)
-    torch.hub.load_state_dict_from_url = lambda *args, **kwargs: AbsentWeights()
-    on_import("safetensors", lambda module: around(module, "safe_open", _SafeTensors))
-    on_import("safetensors.torch", _patch_safetensors)
+    reason = "large tensors are not read"
+    registry.wrap("torch:load", _load, reason)
+    registry.wrap("torch.nn:Module.load_state_dict", _load_state_dict, reason)
+    registry.replace("torch.hub:load_state_dict_from_url", lambda *args, **kwargs: AbsentWeights(), reason)
+    registry.wrap("safetensors:safe_open", _SafeTensors, reason)
+    registry.replace("safetensors.torch:load_file", _load_safetensors, reason)
 
 
 def _is_absent(file: Any) -> bool:
@@ -75,15 +75,13 @@ def _map_in_place(convert: Any, state: dict[Any, Any]) -> dict[Any, Any]:
     return state
 
 
-def _patch_safetensors(module: Any) -> None:
-    def load_file(load: Any, filename: Any, *args: Any, **kwargs: Any) -> Any:
-        if _is_absent(filename):
-            return AbsentWeights()
-        with module.safe_open(filename, framework="pt") as file:
-            return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+def _load_safetensors(filename: Any, *args: Any, **kwargs: Any) -> Any:
+    from safetensors import safe_open
 
-    around(module, "save_file", lambda _, *args, **kwargs: save_small_safetensors(*args, **kwargs))
-    around(module, "load_file", load_file)
+    if _is_absent(filename):
+        return AbsentWeights()
+    with safe_open(filename, framework="pt") as file:
+        return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
 
 
 class _SafeTensors:

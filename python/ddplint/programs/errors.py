@@ -10,7 +10,7 @@ import traceback
 from ddplint.explore.protocol import Error, Fields
 from ddplint.folders import OWN_FOLDER
 from ddplint.job_error import JobError
-from ddplint.observe.sites import TORCH_FOLDER, Frame, Stack, stack_of
+from ddplint.observe.sites import MAX_FRAMES, TORCH_FOLDER, Frame, Stack, stack_of
 
 _LAUNCHERS = tuple(
     os.path.join(TORCH_FOLDER, "distributed", name) for name in ("run.py", "launch", "elastic")
@@ -112,7 +112,7 @@ def describe(
 
 def _drop_own_frames(report: traceback.TracebackException) -> None:
     own = (OWN_FOLDER, *_LAUNCHERS, runpy.__file__, "<frozen")
-    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(own)]
+    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(own)][-MAX_FRAMES:]
     for other in (report.__cause__, report.__context__, *(getattr(report, "exceptions", None) or ())):
         if other is not None:
             _drop_own_frames(other)

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 import torch.distributed as dist
 
-from ddplint.explore.protocol import Fields, Issue
+from ddplint.explore.protocol import ON_HOST, Fields, Issue
 from ddplint.host.ledger import ANY_RANK
 from ddplint.observe import taint
 from ddplint.observe.recorder import Recorder
@@ -34,7 +34,6 @@ if TYPE_CHECKING:
 MAX_OPEN_WORKS = 4096
 _NEEDING_NO_PEER = {"constructor", "buffers", "batch_norm"}
 """Ranks that nothing else tells apart learn nothing from each other in these."""
-_GRAPHS_HOST = -2
 
 
 class Work(dist.Work):
@@ -176,7 +175,7 @@ class Backend:
         if tensors and group.backend == "nccl":
             places = {taint.facts(tensor).device for tensor in tensors}
             gpu = (
-                _GRAPHS_HOST
+                ON_HOST
                 if taint.HOST in places
                 else devices.physical(places.pop() if len(places) == 1 else None)
             )
@@ -263,5 +262,6 @@ def _check_sizes(call: Call, size: int) -> None:
         and call.received[0].numel() != call.sent[0].numel()
     ):
         raise RuntimeError(
-            f"all_gather sends {call.sent[0].numel()} elements, and has room for {call.received[0].numel()} from each rank"
+            f"all_gather sends {call.sent[0].numel()} elements, "
+            f"and has room for {call.received[0].numel()} from each rank"
         )

@@ -32,7 +32,7 @@ _ONE_TENSOR_FOR_ALL = {
 
 @dataclass
 class Call:
-    """`sent` and `received` are flat. Where a tensor is for or from one rank, they go rank by rank for each."""
+    """`sent` and `received` are flat. Tensors that are for or from one rank each go rank by rank."""
 
     operation: str
     process_group: Any

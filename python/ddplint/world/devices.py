@@ -34,7 +34,7 @@ class Devices:
         self.count = 2
         """On this node."""
         self.current = 0
-        self.default = HOST
+        self.default: int | None = HOST
         self.generator = torch.Generator()
         self.on_naming: Callable[[int], None] = lambda gpu: None
         """The job selects this GPU, or moves something to one that may be absent."""
@@ -186,7 +186,7 @@ def on_cpu(device: Any) -> Any:
 
 def name_of(func: Any) -> str:
     """Of what a function mode is given; for an attribute that is read, the attribute's."""
-    name = getattr(func, "__name__", "")
+    name = "" if func is torch.device else getattr(func, "__name__", "")
     return getattr(func.__self__, "__name__", "") if name == "__get__" else name
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from ddplint.explore.link import Link
-from ddplint.explore.protocol import Fields, Gap, Layout, Restart
+from ddplint.explore.protocol import ON_HOST, Fields, Gap, Layout, Restart
 from ddplint.explore.scheduler import Assignment
 from ddplint.observe import taint
 from ddplint.observe.recorder import Recorder
@@ -21,7 +21,6 @@ from ddplint.world.world import Group, World
 ALWAYS_RUN = 4
 """A world of so many ranks is run whole."""
 MAX_RUN = 16
-_GRAPHS_HOST = -2
 
 
 class SimulatedWorld(World):
@@ -126,7 +125,7 @@ class SimulatedWorld(World):
             role=role,
             gpu=gpu,
             visible=None if chosen is None else len(chosen),
-            model=_GRAPHS_HOST if model == taint.HOST else model,
+            model=ON_HOST if model == taint.HOST else model,
             is_rank=gpu == self.rank,
             stack=here(),
         )

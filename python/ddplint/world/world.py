@@ -77,7 +77,7 @@ class World(ABC):
         self.ranks_per_node = count
 
     def describe(self, nodes: int, per_node: int) -> None:
-        """Set torchrun's variables. They say rank 0 until the program reads one that tells the ranks apart."""
+        """Set torchrun's variables. They say rank 0 until the program reads one that tells ranks apart."""
         self.set_gpus(per_node if nodes > 1 else max(per_node, MIN_RANKS))
         os.environ.update(
             dict.fromkeys(("WORLD_SIZE", "ROLE_WORLD_SIZE"), str(nodes * self.ranks_per_node)),

@@ -82,7 +82,6 @@ def against_floor(
 
 def script(setup: Setup) -> Iterator[Line]:
     file = WORKLOADS / "lora_7b.py"
-    # The Trainer turns on a needless search for unused parameters, which earns a warning.
     ours, floor = alternate([([DDPLINT, "run", file], FINDINGS), _baseline("floor", file)], setup.rounds)
     yield _at_most("`run` on a `Trainer` LoRA fine-tune, 7B", "the floor", ours, floor, 3)
 

@@ -14,7 +14,8 @@ void needlessFindUnused(Evidence &evidence, Setting setting, const Warn &warn) {
   warn({.message = "find_unused_parameters is not needed: the job runs without it",
         .place = {wrapper.stack, "wrapped here", Pointer::Pick::user},
         .help = (off.empty() ? "drop the flag, which" : "pass " + off + "; the search") +
-                " costs a walk of the graph and a collective in every step"},
+                " costs a walk of the graph and a collective in every step",
+        .severity = Severity::advice},
        kNone);
 }
 

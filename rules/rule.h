@@ -45,6 +45,12 @@ inline Pointer statement(std::string text, Id stack = kNone) {
   return {stack, std::move(text), Pointer::Pick::innermost, true};
 }
 
+enum class Severity : std::uint8_t {
+  error,   ///< The job crashes or hangs, or its replicas part.
+  warning, ///< It runs, and very likely does not train as meant.
+  advice,  ///< It could be faster or tidier. This alone leaves the exit code at 0.
+};
+
 /// Diagnoses of one rule that have the same place become one finding.
 struct Diagnosis {
   /// `{}` becomes the parameter's name or their number, and `[a|b]` is `a` for one, `b` for more.
@@ -55,6 +61,8 @@ struct Diagnosis {
   Cause cause = Cause::other;
   /// If set, the user's line in this stack decides what is merged, and not `place`.
   Id merge_at = kNone;
+  /// For an inspection. That of a failure follows from how sure the failure is.
+  Severity severity = Severity::warning;
 };
 
 /// What a rule's findings do to a job.
@@ -80,7 +88,7 @@ enum class Remedy : std::uint8_t {
   call_wrapper,
 };
 
-/// Takes an inspection's warning, with the parameter that it is about or kNone.
+/// Takes an inspection's diagnosis, with the parameter that it is about or kNone.
 using Warn = std::function<void(const Diagnosis &diagnosis, Id parameter)>;
 
 struct Rule {

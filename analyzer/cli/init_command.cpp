@@ -73,7 +73,7 @@ std::string tableFor(const std::vector<std::string> &targets) {
   return table + R"(    # { target = "jobs/other.py:function", find-unused-parameters = true },
     # { run = "train.py --config small.yaml" },
 ]
-# ignore = ["needless-find-unused", "unused-parameter:*.mask_token"]
+# ignore = ["untrained-parameter", "unused-parameter:*.mask_token"]
 )";
 }
 

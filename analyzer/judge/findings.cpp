@@ -43,7 +43,7 @@ public:
           merge(rule.name, diagnosis,
                 {.setting = setting,
                  .culprit = parameter == kNone ? std::nullopt : std::optional(Culprit{parameter})},
-                Finding::Severity::warning, false);
+                diagnosis.severity, false);
         });
   }
 

@@ -119,7 +119,7 @@ public:
                                        llvm::StringRef(place.text).trim().str()),
                         true);
     Json result{{"ruleId", finding.rule},
-                {"level", name(finding.severity)},
+                {"level", finding.severity == Severity::advice ? "note" : name(finding.severity)},
                 {"message", message(describeFinding(report, finding))},
                 {"locations", Json::array({location(place)})},
                 {"partialFingerprints",

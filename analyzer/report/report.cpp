@@ -7,7 +7,8 @@
 namespace ddplint {
 
 const char *name(Finding::Severity severity) {
-  return severity == Finding::Severity::error ? "error" : "warning";
+  static constexpr std::array kNames{"error", "warning", "advice"};
+  return kNames.at(static_cast<std::size_t>(severity));
 }
 
 const char *name(Fix::Applicability applicability) {
@@ -19,13 +20,13 @@ bool TargetReport::appliesToJob(const Finding &finding) const {
   return llvm::is_contained(finding.settings, setting);
 }
 
-bool TargetReport::hasFindingForJob() const {
-  return llvm::any_of(findings, [&](const Finding &finding) { return appliesToJob(finding); });
+bool TargetReport::hasProblem() const {
+  return llvm::any_of(findings, [&](const Finding &finding) { return appliesToJob(finding) && finding.severity != Severity::advice; });
 }
 
 bool TargetReport::isUndecided() const {
   return !error.empty() || ownVerdict().result == Result::unknown ||
-         (!ownVerdict().limits.empty() && !hasFindingForJob());
+         (!ownVerdict().limits.empty() && !hasProblem());
 }
 
 int exitCode(const std::vector<TargetReport> &reports) {
@@ -33,7 +34,7 @@ int exitCode(const std::vector<TargetReport> &reports) {
   for (const TargetReport &report : reports) {
     if (report.isUndecided())
       return kCouldNotTell;
-    if (report.hasFindingForJob())
+    if (report.hasProblem())
       code = 1;
   }
   return code;

@@ -54,7 +54,7 @@ struct Fix {
 const char *name(Fix::Applicability applicability);
 
 struct Finding {
-  enum class Severity : std::uint8_t { error, warning };
+  using Severity = ddplint::Severity;
   std::string rule;
   Severity severity = Severity::error;
   std::vector<Setting> settings;
@@ -98,7 +98,7 @@ struct TargetReport {
   Setting setting = Setting::plain;      ///< The job's own.
   std::vector<ReportedVerdict> verdicts; ///< In the order of kSettings.
   std::vector<ReportedParameter> parameters;
-  std::vector<Finding> findings; ///< Those for the job's own setting first, errors before warnings.
+  std::vector<Finding> findings; ///< Those for the job's own setting first, then by severity.
   std::vector<Finding> ignored;  ///< Silenced by the configuration, a comment or the baseline.
   std::vector<Note> caveats;
 
@@ -113,12 +113,13 @@ struct TargetReport {
   }
   const ReportedVerdict &ownVerdict() const { return verdict(setting); }
   bool appliesToJob(const Finding &finding) const;
-  bool hasFindingForJob() const;
+  /// Whether an error or a warning applies to the job. Advice does not count.
+  bool hasProblem() const;
   /// Whether giving up is the answer. A failure outranks it, but only while it is not silenced.
   bool isUndecided() const;
 };
 
-/// 0 when clean, 1 for findings under a job's own setting, 2 when something could not be told.
+/// 1 for an error or a warning under a job's own setting, 2 when something could not be told.
 int exitCode(const std::vector<TargetReport> &reports);
 
 } // namespace ddplint

@@ -21,7 +21,7 @@ const char *styleOf(Result result) {
 }
 
 const char *styleOf(Finding::Severity severity) {
-  return severity == Finding::Severity::error ? kRed : kYellow;
+  return std::array{kRed, kYellow, kBlue}.at(static_cast<std::size_t>(severity));
 }
 
 const char *wordFor(Result result) {

@@ -37,7 +37,7 @@ class Fix:
 @dataclass(frozen=True)
 class Finding:
     rule: str
-    severity: Literal["error", "warning"]
+    severity: Literal["error", "warning", "advice"]
     settings: list[Setting]
     message: str
     parameters: list[str]
@@ -80,8 +80,8 @@ class Report:
 
     @property
     def clean(self) -> bool:
-        """Whether the command would exit with 0: no finding, and nothing given up on."""
-        return not self.findings and not self.verdict.limits
+        """Whether the command would exit with 0: no finding but advice, and nothing given up on."""
+        return all(finding.severity == "advice" for finding in self.findings) and not self.verdict.limits
 
     def assert_clean(self) -> None:
         __tracebackhide__ = True  # pytest then shows the test's own line.

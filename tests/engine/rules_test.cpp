@@ -45,8 +45,24 @@ TEST(Rules, EachPointsAtItsCause) {
     EXPECT_EQ(first.rule, rule.name);
     EXPECT_NE(first.location.place.text.find(wanted.line), std::string::npos);
     EXPECT_EQ(first.parameters.size(), wanted.parameters);
-    EXPECT_EQ(exitCode({report}), 1);
+    EXPECT_EQ(exitCode({report}), first.severity == Severity::advice ? 0 : 1);
   }
+}
+
+TEST(Report, AdviceIsShownAndFailsNothing) {
+  TargetReport report =
+      buildReport("job.py", savedGraph("needless-find-unused"), Setting::find_unused_parameters);
+  std::ostringstream out;
+  writeConcise(out, {report}, false);
+  writeJson(out, {report});
+  writeGithub(out, {report});
+  writeSarif(out, {report}, {"0", [](std::string_view) { return std::string_view(); }});
+  for (const char *text :
+       {"advice[needless-find-unused]", R"("advice")", "::notice ", R"("level": "note")"})
+    EXPECT_NE(out.str().find(text), std::string::npos) << text;
+  EXPECT_EQ(exitCode({report}), 0);
+  report.verdicts[static_cast<std::size_t>(report.setting)].limits = {{.message = "gave up"}};
+  EXPECT_EQ(exitCode({report}), 2);
 }
 
 TEST(Report, ExitCodeFollowsTheJobsOwnSetting) {

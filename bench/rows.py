@@ -82,7 +82,9 @@ def against_floor(
 
 def script(setup: Setup) -> Iterator[Line]:
     file = WORKLOADS / "lora_7b.py"
-    ours, floor = alternate([([DDPLINT, "run", file], FINDINGS), _baseline("floor", file)], setup.rounds)
+    ours, floor = alternate(
+        [([DDPLINT, "run", "--no-cache", file], CLEAN), _baseline("floor", file)], setup.rounds
+    )
     yield _at_most("`run` on a `Trainer` LoRA fine-tune, 7B", "the floor", ours, floor, 3)
 
 

@@ -220,10 +220,37 @@ Absence Evidence::classify(const Execution &execution, Id parameter, bool ever_f
   if (absence.kind == Absence::Kind::none) {
     absence.kind = first != nullptr ? Absence::Kind::dropped : Absence::Kind::unread;
     locateUnread(parameter, absence);
-    if (first != nullptr)
+    if (first != nullptr) {
       absence.stack = first->stack;
+      absence.block = droppedBlock(execution, *first);
+    }
   }
   return absence;
+}
+
+/// Layers that one function calls in a row, and whose results are all dropped, have no module in
+/// common by which to tell that they are one block.
+Id Evidence::droppedBlock(const Execution &execution, const Read &read) {
+  const Frame *site = siteOf(graph, read.stack);
+  const auto is_part = [&](const Read &other) {
+    const Frame *own = siteOf(graph, other.stack);
+    if (site == nullptr || own == nullptr || own->file != site->file ||
+        own->function != site->function ||
+        analysis.usage.gradient[other.parameter] != Gradient::never)
+      return false;
+    Absence located;
+    locateUnread(other.parameter, located);
+    const llvm::StringRef layer =
+        llvm::StringRef(graph.parameters[other.parameter].name).rsplit('.').first;
+    return located.group == nullptr || located.group->name.size() >= layer.size();
+  };
+  const auto at = execution.reads.begin() + (&read - execution.reads.data());
+  if (!is_part(*at))
+    return kNone;
+  const auto first =
+      std::find_if_not(std::make_reverse_iterator(at), execution.reads.rend(), is_part).base();
+  const auto last = std::find_if_not(at, execution.reads.end(), is_part) - 1;
+  return first->stack == last->stack ? kNone : last->stack;
 }
 
 /// Walks back from each place where gradient is lost. A parameter belongs to the first that finds

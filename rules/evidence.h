@@ -31,9 +31,13 @@ struct Absence {
   const Output *output = nullptr;
   const Attribute *attribute = nullptr; ///< For `unread`: what has the guard or the definition.
   const Attribute *group = nullptr;     ///< The outermost module that is unused as a whole.
+  Id block = kNone; ///< For `dropped`: the last line of a run of layers that are all dropped.
 
   /// The unused parts of one module are one mistake, wherever each is defined or dropped.
+  /// So are the layers of one block.
   Id mergeAt() const {
+    if (block != kNone)
+      return block;
     return group != nullptr && stack != group->guard ? group->defined_at : kNone;
   }
 };
@@ -85,6 +89,7 @@ private:
   Absence classify(const Execution &execution, Id parameter, bool ever_fires);
   const std::vector<Absence> &losses(const Execution &execution);
   void locateUnread(Id parameter, Absence &absence);
+  Id droppedBlock(const Execution &execution, const Read &read);
 
   llvm::StringMap<const Attribute *> attributes_;
   /// For each module, whether any of its parameters ever gets a gradient, and whether any is

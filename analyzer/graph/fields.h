@@ -33,7 +33,9 @@ concept Is = std::same_as<std::remove_const_t<T>, U>;
 constexpr Field stackField(const char *name) { return {name, Table::stack, true}; }
 
 // clang-format off
-void fields(Is<File> auto &x, auto &&f) { f({"path"}, x.path); f({"library"}, x.library); }
+void fields(Is<File> auto &x, auto &&f) {
+  f({"path"}, x.path); f({"library"}, x.library); f({"is_transient"}, x.is_transient);
+}
 void fields(Is<Frame> auto &x, auto &&f) {
   f({"file", Table::file}, x.file); f({"line"}, x.line); f({"column"}, x.column);
   f({"end_column"}, x.end_column); f({"function"}, x.function); f({"text"}, x.text);

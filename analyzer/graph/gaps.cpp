@@ -9,6 +9,7 @@ Effect effectOf(Gap::Kind kind) {
   switch (kind) {
   case Gap::Kind::unmodelled:
   case Gap::Kind::budget:
+  case Gap::Kind::stopped:
   case Gap::Kind::raised:
     return Effect::hides_failure;
   case Gap::Kind::declined:

@@ -17,7 +17,8 @@ inline constexpr Id kNone = -1;
 
 struct File {
   std::string path;
-  bool library = false; ///< Installed, so not the user's to edit.
+  bool library = false;      ///< Installed, so not the user's to edit.
+  bool is_transient = false; ///< The job wrote it, so it is gone with the sandbox.
 };
 
 /// Lines and columns count from 1; column 0 means unknown, and `end_column` is one past the end.
@@ -339,6 +340,7 @@ struct Gap {
   enum class Kind : std::uint8_t {
     unmodelled,   ///< An option or a call of which the engine knows nothing.
     budget,       ///< Trials, thresholds or ranks were left out.
+    stopped,      ///< The time ran out, or the user pressed Ctrl-C.
     raised,       ///< The job raised, so what comes after was not run.
     declined,     ///< A check of the job's own fired over a steered draw or a jump.
     not_forced,   ///< A test on data was not tried the other way.

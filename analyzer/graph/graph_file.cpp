@@ -45,7 +45,7 @@ Names spellings(Collective::Purpose) {
 Names spellings(GpuUse::Role) { return {"selected", "device_ids"}; }
 Names spellings(Raise::Origin) { return {"distributed", "compiler"}; }
 Names spellings(Gap::Kind) {
-  return {"unmodelled",  "budget",    "raised",       "declined", "not_forced",
+  return {"unmodelled",  "budget",    "stopped",      "raised",   "declined", "not_forced",
           "not_reached", "eval_mode", "data_ran_out", "stand_in", "compiled"};
 }
 Names eventTypes() {

@@ -113,6 +113,11 @@ private:
           !own.library)
         note(draft.finding, {own, "your code gets there from here"});
     note(draft.finding, {place, diagnosis.place.text});
+    if (const Frame *site = siteOf(graph_, diagnosis.place.stack);
+        added && site != nullptr && graph_.files[site->file].is_transient)
+      draft.finding.notes.push_back({{.text = site->text},
+                                     "that leads to line " + std::to_string(site->line) +
+                                         " of a file that exists only while the job runs"});
     for (const Pointer &pointer : diagnosis.notes)
       if (siteOf(graph_, pointer.stack) != nullptr || pointer.stands_alone)
         note(draft.finding, {placeOf(graph_, pointer.stack, pointer.pick), pointer.text}, added,
@@ -156,6 +161,9 @@ Place placeOf(const Graph &graph, Id stack, Pointer::Pick pick) {
   const Frame *frame = siteOf(graph, stack);
   if (frame == nullptr)
     return {};
+  const auto can_open = [&](Id id) { return !graph.files[graph.frames[id].file].is_transient; };
+  if (const auto id = llvm::find_if(graph.stacks[stack], can_open); id != graph.stacks[stack].end())
+    frame = &graph.frames[*id];
   if (pick != Pointer::Pick::innermost)
     for (const Id id : graph.stacks[stack])
       if (!graph.files[graph.frames[id].file].library) {

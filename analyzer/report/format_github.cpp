@@ -39,8 +39,9 @@ void writeGithub(std::ostream &out, const std::vector<TargetReport> &reports) {
                "cannot check " + report.target + ": " + why);
     for (const Finding &finding : report.findings)
       if (report.appliesToJob(finding))
-        annotate(out, finding.severity == Severity::advice ? "notice" : name(finding.severity), "ddplint (" + finding.rule + ")",
-                 ownPlace(report, finding), describeFinding(report, finding));
+        annotate(out, finding.severity == Severity::advice ? "notice" : name(finding.severity),
+                 "ddplint (" + finding.rule + ")", ownPlace(report, finding),
+                 describeFinding(report, finding));
   }
 }
 

@@ -21,7 +21,9 @@ bool TargetReport::appliesToJob(const Finding &finding) const {
 }
 
 bool TargetReport::hasProblem() const {
-  return llvm::any_of(findings, [&](const Finding &finding) { return appliesToJob(finding) && finding.severity != Severity::advice; });
+  return llvm::any_of(findings, [&](const Finding &finding) {
+    return appliesToJob(finding) && finding.severity != Severity::advice;
+  });
 }
 
 bool TargetReport::isUndecided() const {

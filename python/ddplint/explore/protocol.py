@@ -21,7 +21,7 @@ Weights = Literal["auto", "hollow", "real"]
 
 GapKind = Literal[
     "unmodelled", "budget", "raised", "declined", "not_forced", "not_reached", "eval_mode", "data_ran_out",
-    "stand_in", "compiled",
+    "stand_in", "compiled", "stopped",
 ]  # fmt: skip
 """analyzer/graph/graph.h explains each, and gaps.cpp beside it says what it means for a verdict."""
 

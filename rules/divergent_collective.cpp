@@ -1,5 +1,6 @@
 #include "rules/conditions.h"
 #include "rules/evidence.h"
+#include "rules/strategies.h"
 
 #include <algorithm>
 
@@ -28,10 +29,10 @@ std::string describeWait(const Graph &graph, const std::optional<Exchange> &wait
   if (waiting->isMessage() && call.peer != kNone)
     return "waits in " + call.operation + payload + ", for rank " +
            std::to_string(graph.world.ranks[call.peer]);
-  return "waits in " + call.operation + payload;
+  return "waits in " + call.operation + payload + describeCarried(graph, call);
 }
 
-std::string advise(const Failure &failure, bool sizes_differ) {
+std::string advise(const Graph &graph, const Failure &failure, bool sizes_differ) {
   const auto any = [&](auto holds) {
     return std::ranges::any_of(failure.waiting, [&](const auto &x) { return x && holds(*x); });
   };
@@ -57,6 +58,9 @@ std::string advise(const Failure &failure, bool sizes_differ) {
   if (is(Exchange::Kind::gradients) && any([](const Exchange &x) { return x.call.node != kNone; }))
     return "give the collectives that run inside backward a process group of their own, and issue "
            "them on every rank; DDP's buckets come between them as each is ready";
+  if (gathersParameters(graph.wrappers.front().strategy))
+    return "a sharded model's forward, backward, clipping and state_dict are all collectives: run "
+           "each on every rank, equally often, and let one rank write or print the result";
   if (has_buffers || is(Exchange::Kind::buckets))
     return "run a forward that only some ranks make on ddp.module, not on the wrapper";
   if (any([](const Exchange &x) {
@@ -70,7 +74,9 @@ std::string advise(const Failure &failure, bool sizes_differ) {
 } // namespace
 
 std::optional<Diagnosis> divergentCollective(Evidence &evidence, const Symptom &symptom) {
-  if (!symptom.is(Failure::Kind::hang) && !symptom.is(Failure::Kind::collective_mismatch))
+  // A stall over particular parameters is rank-dependent-parameter's.
+  if (symptom.culprit ||
+ (!symptom.is(Failure::Kind::hang) && !symptom.is(Failure::Kind::collective_mismatch)))
     return std::nullopt;
   const Graph &graph = evidence.graph;
   const Failure &failure = *symptom.failure;
@@ -83,11 +89,11 @@ std::optional<Diagnosis> divergentCollective(Evidence &evidence, const Symptom &
                            theirs->call.stack == call.stack;
   const bool sizes_differ =
       is_one_call && !mine->isMessage() && mine->kind != Exchange::Kind::gradients &&
-      call.purpose != Purpose::new_group && theirs->call.group == call.group && call.node == kNone;
+      call.purpose != Purpose::new_group && theirs->call.group == call.group && call.node == kNone && call.carries.empty() && theirs->call.carries.empty();
 
   Diagnosis diagnosis{.message = sizes_differ ? "the ranks pass different sizes to one collective"
                                               : "the ranks do not issue the same collectives",
-                      .help = advise(failure, sizes_differ)};
+                      .help = advise(graph, failure, sizes_differ)};
   for (const int side : failure.rank < failure.other ? std::array{0, 1} : std::array{1, 0}) {
     const auto &waiting = failure.waiting[side];
     const int rank = graph.world.ranks[side == 0 ? failure.rank : failure.other];

@@ -173,7 +173,8 @@ const ParameterChange *Evidence::change(Id parameter, std::initializer_list<Chan
 
 std::vector<Id> Evidence::untrained(Setting setting) const {
   std::vector<Id> found;
-  if (analysis.verdict(setting).result == Result::ok)
+  if (analysis.verdict(setting).result == Result::ok &&
+      graph.wrappers.front().strategy == Strategy::ddp)
     for (const Id parameter : graph.wrappers.front().parameters)
       // Whoever froze it did not want it to train.
       if (analysis.usage.gradient[parameter] == Gradient::never &&

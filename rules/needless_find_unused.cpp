@@ -5,7 +5,7 @@ namespace ddplint {
 
 void needlessFindUnused(Evidence &evidence, Setting setting, const Warn &warn) {
   const Verdict &plain = evidence.analysis.verdict(Setting::plain);
-  if (setting != Setting::find_unused_parameters ||
+  if (setting != Setting::find_unused_parameters || !usesDdp(evidence.graph) ||
       evidence.analysis.verdict(setting).result != Result::ok || plain.result != Result::ok ||
       !plain.doubtful.empty())
     return;

@@ -1,4 +1,5 @@
 #include "rules/evidence.h"
+#include "rules/strategies.h"
 
 namespace ddplint {
 
@@ -6,6 +7,13 @@ std::optional<Diagnosis> rejectedCall(Evidence &evidence, const Symptom &symptom
   if (!symptom.is(Rejection::raised))
     return std::nullopt;
   const Raise &raise = *evidence.event<Raise>(symptom, symptom.failure->event);
+  if (raise.origin == Raise::Origin::shard)
+    return std::nullopt;
+  if (raise.origin == Raise::Origin::sharding)
+    return Diagnosis{.message = libraryOf(evidence.graph.wrappers.front().strategy) +
+                                std::string(" raises over what the step does"),
+                     .place = {raise.stack, "raised in here", Pointer::Pick::user},
+                     .notes = {statement(raise.message)}};
   if (raise.origin == Raise::Origin::distributed)
     return Diagnosis{.message = "torch.distributed raises over this call",
                      .place = {raise.stack, "raised in here"},

@@ -66,7 +66,7 @@ std::optional<Diagnosis> unsyncedParameter(Evidence &evidence, const Symptom &sy
 /// Nothing says that a parameter outside the model trains, so that is only a warning.
 void unwrappedParameter(Evidence &evidence, Setting setting, const Warn &warn) {
   const Graph &graph = evidence.graph;
-  if (evidence.analysis.verdict(setting).result != Result::ok)
+  if (evidence.analysis.verdict(setting).result != Result::ok || !usesDdp(graph))
     return;
   for (Id id = 0; id < std::ssize(graph.parameters); ++id)
     if (graph.parameters[id].owner == Parameter::Owner::outside &&

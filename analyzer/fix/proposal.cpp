@@ -94,7 +94,7 @@ std::vector<Proposal> proposeFixes(const Subject &subject, const Finding &findin
   std::vector<Proposal> proposals;
   std::set<Setting> proposed;
   const auto add_flag = [&](Setting setting) {
-    if (!proposed.insert(setting).second)
+    if (!usesDdp(subject.graph) || !proposed.insert(setting).second)
       return;
     if (auto proposal = switchSetting(subject, finding, setting))
       proposals.push_back(std::move(*proposal));

@@ -62,6 +62,7 @@ void fields(Is<Wrapper> auto &x, auto &&f) {
   f({"broadcast_buffers"}, x.broadcast_buffers); f({"differs_by_rank"}, x.differs_by_rank);
   f(stackField("stack"), x.stack); f({"built_by"}, x.built_by); f({"group"}, x.group);
   f({"bucket_limits"}, x.bucket_limits); f({"python_reducer"}, x.python_reducer);
+  f({"strategy"}, x.strategy);
 }
 void fields(Is<Node> auto &x, auto &&f) {
   f({"next", Table::node}, x.next); f({"parameter", Table::parameter, true}, x.parameter);
@@ -83,13 +84,20 @@ void fields(Is<Run> auto &x, auto &&f) {
   f({"sparse", Table::parameter}, x.sparse); f({"segment", Table::node, true}, x.segment);
   f({"inner"}, x.inner); f(stackField("stack"), x.stack);
 }
+void fields(Is<Portion> auto &x, auto &&f) {
+  f({"parameter", Table::parameter}, x.parameter); f({"begin"}, x.begin); f({"end"}, x.end);
+}
+void fields(Is<ShardUse> auto &x, auto &&f) {
+  f({"kind"}, x.kind); f({"parameters", Table::parameter}, x.parameters);
+  f(stackField("stack"), x.stack); f(stackField("origin"), x.origin);
+}
 void fields(Is<Collective> auto &x, auto &&f) {
   f({"operation"}, x.operation); f({"group"}, x.group); f({"payload"}, x.payload);
   f(stackField("stack"), x.stack); f({"purpose"}, x.purpose); f({"is_async"}, x.is_async);
   f({"node", Table::node, true}, x.node); f({"peer", Table::rank, true}, x.peer); f({"tag"}, x.tag);
   f({"sends"}, x.sends); f({"receives"}, x.receives); f({"dtype"}, x.dtype);
   f({"reduction"}, x.reduction); f({"sparse"}, x.sparse); f({"gpu"}, x.gpu);
-  f(stackField("origin"), x.origin);
+  f(stackField("origin"), x.origin); f({"carries"}, x.carries);
 }
 void fields(Is<Wait> auto &x, auto &&f) { f({"since"}, x.since); f({"node", Table::node, true}, x.node); }
 void fields(Is<GpuUse> auto &x, auto &&f) {
@@ -127,7 +135,7 @@ void fields(Is<Read> auto &x, auto &&f) {
 void fields(Is<Execution> auto &x, auto &&f) {
   f({"nodes"}, x.nodes); f({"events"}, x.events); f({"cuts"}, x.cuts);
   f({"segments"}, x.segments); f({"reads"}, x.reads); f({"explicit_updates"}, x.explicit_updates);
-  f({"zeroing", Table::node}, x.zeroing);
+  f({"zeroing", Table::node}, x.zeroing); f({"shard_uses"}, x.shard_uses);
 }
 void fields(Is<Choice> auto &x, auto &&f) {
   f({"source"}, x.source); f(stackField("site"), x.site); f({"outcome"}, x.outcome);

@@ -20,6 +20,17 @@ const char *name(Choice::Evidence evidence) {
   return kNames.at(static_cast<std::size_t>(evidence));
 }
 
+const char *name(Strategy strategy) {
+  static constexpr std::array kNames{"ddp",   "fsdp1", "fsdp2", "zero0",
+                                     "zero1", "zero2", "zero3", "by_hand"};
+  return kNames.at(static_cast<std::size_t>(strategy));
+}
+
+bool usesDdp(const Graph &graph) {
+  return std::ranges::any_of(graph.wrappers,
+                             [](const Wrapper &each) { return each.strategy == Strategy::ddp; });
+}
+
 const Group *findGroup(const Graph &graph, const std::string &id) {
   const auto found = std::ranges::find(graph.groups, id, &Group::id);
   return found == graph.groups.end() ? nullptr : &*found;

@@ -2,6 +2,8 @@
 // docs/graph-format.md describes the file form, whose fields have the same names.
 #pragma once
 
+#include "graph/sharding.h"
+
 #include <array>
 #include <cstdint>
 #include <optional>
@@ -47,7 +49,7 @@ struct Parameter {
   bool lazy = false;    ///< Not yet initialized at the wrap.
   Id frozen_at = kNone; ///< The stack that froze it before the wrap.
   std::int64_t bytes = 0;
-  /// DDP ignores it, and it starts with other values on each rank, so it is no replica.
+  /// It is no replica: a library shards it, or DDP ignores it and it starts with other values.
   bool is_shard = false;
   std::string dtype; ///< Each has buckets of its own.
 };
@@ -83,7 +85,7 @@ struct Group {
   Backend backend = Backend::any;
 };
 
-/// One DistributedDataParallel object.
+/// One DistributedDataParallel object, or a model under another strategy.
 struct Wrapper {
   std::vector<Id> parameters;  ///< In DDP's order: the position is the index that its errors print.
   std::vector<Id> ignored;     ///< Trainable, but on the ignore list.
@@ -98,6 +100,7 @@ struct Wrapper {
   std::vector<std::int64_t> bucket_limits;
   /// Dynamo's, which all-reduces each gradient from a hook. Those are recorded as collectives.
   bool python_reducer = false;
+  Strategy strategy = Strategy::ddp;
 };
 
 /// An autograd node: either an operation or a parameter's accumulator.
@@ -176,6 +179,7 @@ struct Collective {
   bool sparse = false;
   std::optional<int> gpu; ///< Where the tensors are, if that is known: kHost, or a GPU of the node.
   Id origin = kNone;      ///< The stack that last set the buffers, for their broadcast.
+  std::vector<Portion> carries; ///< In ascending order. What is not listed may hold anything.
 };
 
 /// The rank waits for an asynchronous collective.
@@ -197,7 +201,8 @@ struct GpuUse {
 
 /// torch's own code raised, in a step that nothing had steered or skipped ahead.
 struct Raise {
-  enum class Origin : std::uint8_t { distributed, compiler };
+  /// `sharding` is a check of FSDP's or DeepSpeed's, and `shard` an operator that was given a shard.
+  enum class Origin : std::uint8_t { distributed, compiler, sharding, shard };
   Origin origin = Origin::distributed;
   std::string message;
   Id stack = kNone;
@@ -273,6 +278,7 @@ struct Execution {
   /// Only an Update consumes a gradient. Otherwise the end of the step does too.
   bool explicit_updates = false;
   std::vector<Id> zeroing; ///< Nodes that multiply by the number 0, and so pass on only zeros.
+  std::vector<ShardUse> shard_uses;
 };
 
 /// One thing that could have gone another way.
@@ -386,6 +392,9 @@ struct Graph {
 const char *name(Setting setting);
 const char *name(Choice::Source source);
 const char *name(Choice::Evidence evidence);
+
+/// If not, the settings mean nothing, and all have one verdict.
+bool usesDdp(const Graph &graph);
 
 /// Null for one that is not listed.
 const Group *findGroup(const Graph &graph, const std::string &id);

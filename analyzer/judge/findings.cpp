@@ -62,7 +62,8 @@ public:
   std::vector<Finding> finish() {
     std::vector<Id> indices(graph_.parameters.size(), kNone);
     for (const Wrapper &wrapper : llvm::reverse(graph_.wrappers))
-      for (std::size_t index = 0; index < wrapper.parameters.size(); ++index)
+      for (std::size_t index = 0;
+           index < wrapper.parameters.size() && wrapper.strategy == Strategy::ddp; ++index)
         indices[wrapper.parameters[index]] = static_cast<Id>(index);
     std::vector<Finding> findings;
     for (auto &[finding, parameters, doubtful] : drafts_) {

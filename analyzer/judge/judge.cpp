@@ -89,6 +89,7 @@ TargetReport buildReport(std::string target, const Analysis &analysis, Setting s
   const bool is_script = graph.front_end == Graph::FrontEnd::script;
   TargetReport report{.target = std::move(target),
                       .setting = is_script ? graph.wrappers.front().setting : setting,
+                      .strategy = usesDdp(graph) ? Strategy::ddp : graph.wrappers.front().strategy,
                       .findings = collectFindings(evidence),
                       .caveats = notesOf(graph, caveatsOf(graph)),
                       .every_path = graph.front_end == Graph::FrontEnd::torchscript,
@@ -112,7 +113,8 @@ TargetReport buildReport(std::string target, const Analysis &analysis, Setting s
   for (const Id id : graph.wrappers.front().parameters) {
     Gradient gradient = analysis.usage.gradient[id];
     // "Always" and "never" are claims about the steps that were not explored, too.
-    if (never_ran || (gave_up && gradient != Gradient::sometimes))
+    // FSDP1 gives one gradient to all the parameters of a unit.
+    if (never_ran || report.strategy == Strategy::fsdp1 || (gave_up && gradient != Gradient::sometimes))
       gradient = Gradient::unknown;
     report.parameters.push_back(
         {graph.parameters[id].name, static_cast<Id>(report.parameters.size()), gradient});

@@ -1,6 +1,7 @@
 #include "reducer/exchanges.h"
 
 #include "reducer/backend.h"
+#include "reducer/portions.h"
 #include "runtime/ledger.h"
 
 #include <llvm/ADT/STLExtras.h>
@@ -60,7 +61,7 @@ public:
       kept.event = kNone;
       kept.since = ranks_[call.rank].recorded - call.number;
     }
-    return std::nullopt;
+    return mixed_;
   }
 
 private:
@@ -162,6 +163,11 @@ private:
     if (second_at < mine.sends.size() && first_at < theirs.receives.size() &&
         mine.sends[second_at] != theirs.receives[first_at])
       failure_ = disagreement(first, second);
+    if (auto culprits = mixedParameters(mine, theirs); !culprits.empty() && !mixed_) {
+      mixed_ = disagreement(first, second);
+      mixed_->kind = Failure::Kind::mixed_parameters;
+      mixed_->culprits = std::move(culprits);
+    }
     if (shareGpu(graph_, first.rank, mine, second.rank, theirs)) {
       failure_ = disagreement(first, second);
       failure_->kind = Failure::Kind::rejected_call;
@@ -241,6 +247,7 @@ private:
   std::map<std::string, Call> makers_; ///< The first call that made a group, by the group's name.
   std::set<Id> rebuilt_in_join_;
   std::optional<Failure> failure_;
+  std::optional<Failure> mixed_; ///< It stops no rank, so a stall later in the step comes first.
 };
 
 } // namespace
@@ -248,7 +255,17 @@ private:
 std::optional<Failure> matchExchanges(const Graph &graph,
                                       llvm::ArrayRef<llvm::ArrayRef<Exchange>> sequences,
                                       OpenCalls &open, bool is_last_step) {
-  return Matcher(graph, sequences).match(open, is_last_step);
+  std::optional<Failure> failure = Matcher(graph, sequences).match(open, is_last_step);
+  const auto carries_any = [](const auto &each) { return each && !each->call.carries.empty(); };
+  if (!failure || failure->kind == Failure::Kind::rejected_call)
+    return failure;
+  if (const auto *waiting = llvm::find_if(failure->waiting, carries_any);
+      waiting != failure->waiting.end())
+    if (auto culprits = oneSidedParameters(sequences[failure->rank], sequences[failure->other],
+                                           (*waiting)->call.group);
+        !culprits.empty())
+      failure->culprits = std::move(culprits);
+  return failure;
 }
 
 std::string describeForPeers(llvm::ArrayRef<Exchange> sequence) {
@@ -261,6 +278,8 @@ std::string describeForPeers(llvm::ArrayRef<Exchange> sequence) {
       text += ' ' + std::to_string(number);
     for (const std::int64_t bytes : llvm::concat<const std::int64_t>(call.sends, call.receives))
       text += ' ' + std::to_string(bytes);
+    for (const Portion &portion : call.carries)
+      text += ' ' + std::to_string(portion.parameter) + '@' + std::to_string(portion.begin);
   }
   return text;
 }

@@ -25,6 +25,10 @@ struct Culprit {
     still_recording, ///< static_graph's first step never ended.
     assigned,
     recorded_unused, ///< static_graph saw no gradient for it on any rank in the first step.
+    // Without DDP, how the ranks' collectives differ in it.
+    gathered_by_some,
+    reduced_by_some,
+    misplaced, ///< Every rank sends it, but not in the same place.
   };
   Id parameter = kNone;
   Why why = Why::absent;
@@ -84,6 +88,7 @@ struct Failure {
     collective_mismatch,
     silent_divergence,
     rejected_call,
+    mixed_parameters, ///< Collectives of one size meet, but carry different parameters.
   };
   Kind kind = Kind::refused;
   Id wrapper = 0;

@@ -60,7 +60,7 @@ public:
 private:
   void consume(Id parameter) {
     if (const auto local = std::exchange(step_.gradients[parameter].local, std::nullopt);
-        local && !step_.graph.parameters[parameter].is_shard)
+        local && !step_.graph.parameters[parameter].is_shard && usesDdp(step_.graph))
       unaveraged_.push_back(*local);
   }
 
@@ -177,7 +177,7 @@ RankState initialRankState(const Graph &graph, Setting setting, Id rank) {
   for (const Wrapper &wrapper : graph.wrappers) {
     state.push_back(Reducer::initialState(wrapper, settingOf(wrapper, setting)));
     state.back().is_absent =
-        wrapper.python_reducer || !llvm::is_contained(membersOf(graph, wrapper.group), rank);
+        wrapper.python_reducer || wrapper.strategy != Strategy::ddp || !llvm::is_contained(membersOf(graph, wrapper.group), rank);
   }
   return state;
 }

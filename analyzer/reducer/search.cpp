@@ -111,7 +111,8 @@ private:
       for (std::size_t parameter = 0; id == 0 && parameter < graph_.parameters.size(); ++parameter)
         if (graph_.parameters[parameter].lazy)
           failure.culprits.push_back({static_cast<Id>(parameter), Culprit::Why::lazy});
-      if (wrapper.parameters.empty() || wrapper.differs_by_rank || !failure.culprits.empty())
+      if (wrapper.strategy == Strategy::ddp &&
+          (wrapper.parameters.empty() || wrapper.differs_by_rank || !failure.culprits.empty()))
         result_.failures.push_back(failure);
     }
     return !result_.failures.empty();

@@ -25,8 +25,8 @@ void writeConcise(std::ostream &out, const std::vector<TargetReport> &reports, b
         writeLine(out, report, finding, colour);
     out << painted(colour, kBold, printable(report.target)) << ": ";
     const char *separator = "";
-    for (const ReportedVerdict &verdict : report.verdicts)
-      out << std::exchange(separator, ", ") << name(verdict.setting) << ' '
+    for (const ReportedVerdict &verdict : report.shownVerdicts())
+      out << std::exchange(separator, ", ") << report.labelOf(verdict) << ' '
           << painted(colour, styleOf(verdict.result), wordFor(verdict.result));
     if (!report.ignored.empty())
       out << "; " << counted(report.ignored.size(), "finding") << " ignored";

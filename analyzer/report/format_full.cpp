@@ -24,7 +24,8 @@ const char *symptomOf(Failure::Kind kind) {
                                         "a rank waits for ever",
                                         "the ranks' collectives do not match: a hang or an abort",
                                         "no error, but the ranks' gradients differ",
-                                        "torch raises over a call that it cannot make"};
+                                        "torch raises over a call that it cannot make",
+ "no error, but the ranks mix up different parameters"};
   return kSymptoms.at(static_cast<std::size_t>(kind));
 }
 
@@ -39,7 +40,7 @@ public:
     for (const Finding &finding : report.findings)
       if (report.appliesToJob(finding))
         writeFinding(report, finding);
-    for (const ReportedVerdict &verdict : report.verdicts)
+    for (const ReportedVerdict &verdict : report.shownVerdicts())
       writeVerdict(report, verdict);
     out_ << '\n';
     if (const ReportedVerdict &own = report.ownVerdict();
@@ -132,7 +133,7 @@ private:
     if (!detail.empty())
       word.resize(kResultWidth, ' ');
     out_ << (verdict.setting == report.setting ? "> " : "  ") << std::left
-         << std::setw(kSettingWidth) << name(verdict.setting)
+         << std::setw(kSettingWidth) << report.labelOf(verdict)
          << paint(styleOf(verdict.result), word) << detail << '\n';
   }
 

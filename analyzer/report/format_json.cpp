@@ -92,6 +92,8 @@ Json targetJson(const TargetReport &report) {
     return json;
   }
   json["setting"] = name(report.setting);
+  if (report.strategy != Strategy::ddp)
+    json["strategy"] = name(report.strategy);
   for (const ReportedVerdict &verdict : report.verdicts)
     json["verdicts"][name(verdict.setting)] = verdictJson(verdict);
   json["parameters"] = list(report.parameters, [](const ReportedParameter &each) {

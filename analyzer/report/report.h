@@ -96,6 +96,7 @@ struct TargetReport {
   std::string target;
   std::string error; ///< If set, the target could not be analysed and the rest is empty.
   Setting setting = Setting::plain;      ///< The job's own.
+  Strategy strategy = Strategy::ddp;     ///< Under any other, only the job's own verdict is shown.
   std::vector<ReportedVerdict> verdicts; ///< In the order of kSettings.
   std::vector<ReportedParameter> parameters;
   std::vector<Finding> findings; ///< Those for the job's own setting first, then by severity.
@@ -112,6 +113,12 @@ struct TargetReport {
     return verdicts.at(static_cast<std::size_t>(wanted));
   }
   const ReportedVerdict &ownVerdict() const { return verdict(setting); }
+  llvm::ArrayRef<ReportedVerdict> shownVerdicts() const {
+    return strategy == Strategy::ddp ? llvm::ArrayRef<ReportedVerdict>(verdicts) : ownVerdict();
+  }
+  const char *labelOf(const ReportedVerdict &verdict) const {
+    return strategy == Strategy::ddp ? name(verdict.setting) : name(strategy);
+  }
   bool appliesToJob(const Finding &finding) const;
   /// Whether an error or a warning applies to the job. Advice does not count.
   bool hasProblem() const;

@@ -6,7 +6,7 @@ import pickle
 import pytest
 import torch
 
-from ddplint.observe import taint
+from ddplint.observe import portions, taint
 from ddplint.observe.taint import HOST
 
 pytestmark = pytest.mark.usefixtures("mode")
@@ -69,20 +69,27 @@ def test_batch_norm_writes_its_statistics_in_training_and_reads_them_in_eval(mod
 
 
 @REAL_AND_HOLLOW
-def test_sources_unite_and_a_whole_overwrite_replaces_them(size):
-    a, b = known(size, sources=frozenset("a")), known(size, sources=frozenset("b"))
-    both = torch.cat([a, b])
-    both[:size].copy_(a)
-    assert taint.facts(both).sources == {"a", "b"}
-    assert taint.facts(a.clone().copy_(b)).sources == {"b"}
-    assert not taint.facts(both.zero_()).sources
-    assert not taint.facts(known(size, is_state=True).add_(a)).sources
+def test_a_gradients_label_follows_its_elements(size):
+    def owners(tensor):
+        return [(begin // size, end // size, name) for begin, end, name in portions.of(tensor)]
+
+    a, b = known(size), known(size)
+    portions.label(a, "a")
+    portions.label(b, "b")
+    bucket = torch.cat([a, torch.zeros(size), b]).half() / 2
+    assert owners(bucket) == [(0, 1, "a"), (2, 3, "b")]
+    bucket[:size].copy_(b)
+    assert owners(bucket) == [(0, 1, "b"), (2, 3, "b")]
+    assert owners(bucket[size:]) == [(1, 2, "b")]
+    assert not owners(bucket.zero_())
+    assert not any(map(portions.of, (a.norm(), a + b, known(size, is_state=True).add_(a))))
 
 
 def test_a_foreach_operator_keeps_its_positions_apart():
-    tensors = [known(sources=frozenset("a"), bits=taint.LOCAL), known(100_000, sources=frozenset("b"))]
+    tensors = [known(bits=taint.LOCAL), known(100_000)]
+    portions.label(tensors[1], "b")
     results = torch._foreach_mul(tensors, [2.0, 3.0])
-    assert [taint.facts(result).sources for result in results] == [{"a"}, {"b"}]
+    assert [portions.of(result) for result in results] == [[], [(0, 100_000, "b")]]
     assert [taint.of(result) for result in results] == [taint.LOCAL, taint.INVENTED]
     torch._foreach_addcmul_(tensors, results, results, torch.tensor([5.0, 7.0]))
     assert tensors[0].tolist() == [21] * 4

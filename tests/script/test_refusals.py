@@ -14,7 +14,11 @@ CASES = {
     "no_ddp": ("import torch; print('all alone')", ["no DistributedDataParallel was built", "all alone"]),
     "no_backward": (WRAP, ["ended before its first backward"]),
     "no_data": (WRAP + "open('/data/train.bin')", ["/data/train.bin", "small sample"]),
-    "fsdp": (START + "from torch.distributed.fsdp import fully_shard\nfully_shard(model)", ["uses FSDP"]),
+    "tensor_parallel": (
+        START + "from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_module\n"
+        "parallelize_module(model, dist.init_device_mesh('cuda', (2,)), ColwiseParallel())",
+        ["tensor parallelism", "parallelize_module"],
+    ),
     "cuda_kernel": (
         WRAP + "library = torch.library.Library('own', 'DEF'); library.define('fused(Tensor x) -> Tensor')\n"
         "library.impl('fused', torch.relu, 'CUDA'); torch.ops.own.fused(torch.ones(2).cuda())",

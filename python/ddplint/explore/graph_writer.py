@@ -161,7 +161,7 @@ class GraphWriter:
                 "front_end": self.front_end,
                 "torch_version": self.torch_version,
                 "parameters": [
-                    without(self._parameters[key], "defined_at") | {"is_shard": key in self._shards}
+                    {"is_shard": key in self._shards} | without(self._parameters[key], "defined_at")
                     for key in self._parameter_ids
                 ],
                 "attributes": list(self._attributes()),
@@ -170,7 +170,7 @@ class GraphWriter:
                 ],
                 "steps": [{**step, "branches": branches} for (step, _), branches in steps],
                 "starts": [(self.starts * 2)[: len(ranks)]],
-                "world": {**vars(self.layout), "ranks": ranks},
+                "world": without(vars(self.layout), "by_hand") | {"ranks": ranks},
                 "groups": list(self._groups.values()),
                 "short_epochs": self.short_epochs,
                 "gaps": [gap._asdict() for gap in self._gaps],

@@ -39,6 +39,8 @@ class Layout:
     size: int
     ranks_per_node: int
     ranks: tuple[int, ...]
+    by_hand: bool | None = None
+    """Whether the script trains with no wrapper at all; None until a backward has come before any."""
 
     @property
     def is_alone(self) -> bool:
@@ -55,9 +57,10 @@ class Restart(Exception):
     size: int | None = None
     """Of the world, where the script starts another than its launcher announced."""
     real_weights: bool = False
+    by_hand: bool | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Restart, (self.ranks, self.size, self.real_weights)
+        return Restart, (self.ranks, self.size, self.real_weights, self.by_hand)
 
 
 @dataclass(frozen=True)

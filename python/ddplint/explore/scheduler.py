@@ -91,7 +91,8 @@ def explore(
 def _widened(layout: Layout, restart: Restart) -> Layout:
     size = restart.size or layout.size
     ranks = tuple(sorted(rank for rank in {*layout.ranks, *restart.ranks} if rank < size))
-    return dataclasses.replace(layout, size=size, ranks=ranks)
+    by_hand = layout.by_hand if restart.by_hand is None else restart.by_hand
+    return dataclasses.replace(layout, size=size, ranks=ranks, by_hand=by_hand)
 
 
 class _Pass:

@@ -15,8 +15,8 @@ from ddplint.programs.command import launch_command
 from ddplint.programs.settings import Settings
 
 NO_DDP = (
-    "no DistributedDataParallel was built, so there is nothing to check; a framework builds one only "
-    "if it is launched with several processes and a DDP strategy"
+    "no DistributedDataParallel was built and no process group was joined, so there is nothing to check; "
+    "a framework does so only if it is launched with several processes and a distributed strategy"
 )
 _POLL_SECONDS = 0.02
 _SECONDS_TO_CONCLUDE = 1

@@ -34,6 +34,7 @@ class AutogradRuns:
         self.function: OpenFunction | None = None
         self.observe_calls: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
         self.after_backward: Callable[[], None] = lambda: None
+        self.on_unrecorded: Callable[[], None] = lambda: None
         self.count = 0
         self._open: list[Fields] = []
         self._hooked: set[ParameterKey] = set()
@@ -55,6 +56,8 @@ class AutogradRuns:
         self, run: Callable[[], Any], roots: Any, inputs: Any, accumulate: bool, creates_graph: bool
     ) -> Any:
         self.count += 1
+        if not self.recorder.active:
+            self.on_unrecorded()
         if not self.recorder.active or torch_private.in_functorch_transform():
             return run()
         recorder = self.recorder
@@ -91,6 +94,8 @@ class AutogradRuns:
         with unobserved():
             for gradient in taint.tensors_in(result or ()):
                 taint.add(gradient, taint.LOCAL)
+            for gradient, tensor in zip(result or (), inputs or (), strict=False):
+                self.gradients.cargo.label(gradient, tensor)
         if accumulate and not self._open:
             self.after_backward()
         return result
@@ -100,6 +105,7 @@ class AutogradRuns:
 
     def _hook(self, tracked: Tracked) -> None:
         def note(gradients: tuple[torch.Tensor | None, ...]) -> None:
+            self.gradients.cargo.label(gradients[0], tracked.tensor)
             with unobserved():
                 if self._open and (gradients[0] is None or gradients[0].is_sparse):
                     self._open[-1]["undefined" if gradients[0] is None else "sparse"].append(tracked.key)

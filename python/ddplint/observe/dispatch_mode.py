@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ddplint.observe import history, operators, taint
+from ddplint.observe import history, operators, portions, taint
 from ddplint.observe.call import Call
 from ddplint.observe.hollow import Hollow
 from ddplint.observe.layouts import TAKES_MASKS
@@ -22,6 +22,7 @@ from ddplint.patches.torch_private import DispatchMode, in_fake_mode, no_functio
 
 _COMPARISONS = named("lt le gt ge eq ne")
 _DIVISIONS = named("remainder fmod div floor_divide")
+_SCALINGS = named("mul_ div_ _foreach_mul_ _foreach_div_")
 _SELECTIONS = named("argmax argmin topk sort max min nonzero multinomial kthvalue")
 
 
@@ -95,7 +96,7 @@ class ValueMode(DispatchMode):
         else:
             result = self.hollow.run(call)
 
-        bits, sources = self._read(call)
+        bits = self._read(call)
         if op.reveals_values:
             self._reveal(call, bits)
         if op.key in _COMPARISONS or op.key in _DIVISIONS:
@@ -108,25 +109,27 @@ class ValueMode(DispatchMode):
         for output in fresh:
             facts = taint.facts(output)
             facts.device = device
-            _spread(op, output, facts, bits, sources)
+            _spread(op, output, facts, bits)
         for target in call.targets:
             facts = taint.facts(target)
             if bits & taint.LOCAL and facts.bits == taint.GRADIENT:
                 facts.written_at = here()
+            if facts.bits & taint.PARTIAL and not self.is_updating and _scales_by_own_shards(call):
+                facts.written_at = here()
             if op.overwrites and history.covers(target):
-                facts.bits, facts.sources = 0, taint.NO_SOURCES
-            _spread(op, target, facts, bits, sources)
+                facts.bits = 0
+            _spread(op, target, facts, bits)
+        if any(facts.portions for facts in call.known):
+            portions.spread(call, fresh)
         return result
 
-    def _read(self, call: Call) -> tuple[int, frozenset[str]]:
-        bits, sources = 0, taint.NO_SOURCES
+    def _read(self, call: Call) -> int:
+        bits = 0
         for facts in call.read_facts:
             bits |= facts.bits
-            if facts.sources:
-                sources |= facts.sources
             if facts.is_state and self.notes_reads:
                 self.state_read.add(id(facts))
-        return bits & ~taint.INVENTED if call.is_exact else bits, sources
+        return bits & ~taint.INVENTED if call.is_exact else bits
 
     def _note_write(self, target: torch.Tensor) -> None:
         facts = taint.facts(target)
@@ -145,6 +148,11 @@ class ValueMode(DispatchMode):
                 bits |= taint.of(index) if index.dtype is torch.bool else 0
         if bits:
             self.variation.escape(bits)
+
+
+def _scales_by_own_shards(call: Call) -> bool:
+    factors = call.read[1:] if call.op.key in _SCALINGS else ()
+    return any(factor.numel() == 1 and taint.of(factor) & taint.PARTIAL for factor in factors)
 
 
 def _communicate(func: Any, args: Any, kwargs: Any) -> Any:
@@ -169,14 +177,10 @@ def _device_of(known: list[taint.Facts]) -> int | None:
     return device
 
 
-def _spread(
-    op: Operator, output: torch.Tensor, facts: taint.Facts, bits: int, sources: frozenset[str]
-) -> None:
+def _spread(op: Operator, output: torch.Tensor, facts: taint.Facts, bits: int) -> None:
     if op.key in _SELECTIONS and bits & taint.INVENTED and not output.is_floating_point():
         bits = bits & ~taint.INVENTED | taint.DATA  # Real weights could select the same.
     facts.bits |= bits | taint.INVENTED if facts.hollow else bits
-    if sources and not facts.is_state:  # Or an updated parameter would pass its name to the next forward.
-        facts.sources |= sources
 
 
 def _report_threshold(op: Operator, args: Any) -> None:

@@ -132,12 +132,13 @@ class CallMode(TorchFunctionMode):
         places = taint.facts(args[0]).device, taint.facts(args[1]).device
         is_cast = args[0].dtype != args[1].dtype or (None not in places and places[0] != places[1])
         func(*args, **kwargs)
-        if tracked and is_cast:
+        if tracked and is_cast and not parameters.is_shard(args[0]):
             self.recorder.add_change("cast", [tracked.key, parameters.renew(tracked).key])
 
     def _set_grad(self, func: Any, args: Any, kwargs: Any) -> Any:
         if self.recorder.active:
             self.runs.gradients.written_at[id(args[0])] = here()
+            self.runs.gradients.cargo.label(args[1], args[0])
         return func(*args, **kwargs)
 
     def _detach_in_place(self, func: Any, args: Any, kwargs: Any) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 
 from ddplint.explore.protocol import ParameterKey
 from ddplint.observe import taint
+from ddplint.observe.cargo import Cargo
 from ddplint.observe.recorder import Recorder
 from ddplint.observe.sites import Stack, here
 from ddplint.patches.torch_private import unobserved
@@ -16,6 +17,7 @@ from ddplint.patches.torch_private import unobserved
 class Gradients:
     def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
+        self.cargo = Cargo(recorder.parameters)
         self.written_at: dict[int, Stack] = {}
         self._defined: set[ParameterKey] = set()
 
@@ -38,7 +40,7 @@ class Gradients:
             self._defined = {tracked.key for tracked, grad in grads if grad is not None}
             for _, grad in grads:
                 if grad is not None:
-                    taint.put(grad, taint.GRADIENT)
+                    taint.put(grad, taint.GRADIENT | taint.of(grad) & taint.PARTIAL)
         for (value, stack), keys in writes.items():
             self.recorder.add_event("gradient", value=value, parameters=keys, stack=stack or here())
 

@@ -7,6 +7,7 @@ them. They depend only on the result's history and on the salt. Everything else 
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import mmap
@@ -76,6 +77,8 @@ class Hollow:
         for tensor in call.inputs:
             if tensor.layout is not torch.strided or tensor.is_meta or tensor.is_nested:
                 return call.run()
+        if call.reads_hollow and True in [facts.is_freed for facts in call.read_facts]:
+            raise RuntimeError(f"{call.op.name} reads a tensor whose storage has been freed")
         if not call.op.written:
             return self._compute(call)
         if not call.has_hollow:
@@ -266,13 +269,14 @@ class Hollow:
         facts = taint.facts(tensor)
         facts.hollow, facts.bits, facts.nonnegative = True, taint.INVENTED, is_nonnegative
         facts.history, facts.place = digest, history.place_of(tensor)
-        tensor.untyped_storage().resize_ = _keep_size
+        tensor.untyped_storage().resize_ = functools.partial(_keep_size, facts)
         self.elements += layout.span
         return tensor
 
 
-def _keep_size(size: int) -> None:
+def _keep_size(facts: taint.Facts, size: int) -> None:
     """FSDP frees and refills a parameter by resizing its storage. A hollow one has nothing to free."""
+    facts.is_freed = size == 0
 
 
 def _one_for_each(digest: int, results: int) -> Iterator[int]:

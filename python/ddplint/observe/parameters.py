@@ -35,11 +35,37 @@ class Parameters:
         self.defined_at: dict[int, tuple[Any, Stack]] = {}
         self.frozen_at: dict[int, tuple[Any, Stack]] = {}
         self._generations: Counter[str] = Counter()
+        self._scanned: list[nn.Module] = []
 
-    def add_model(self, model: nn.Module) -> None:
+    def add_model(self, model: nn.Module, is_scanned: bool = True) -> None:
+        """One that is not scanned has its parameters named with `new_key` and `track_as`."""
         if all(model is not known for known in self.models):
             self.models.append(model)
+            self._scanned += [model] * is_scanned
         self.scan()
+
+    def new_key(self, name: str, owner: str = "model") -> ParameterKey:
+        key = ParameterKey(name, self._generations[name])
+        self._generations[name] += 1
+        self.fields[key] = {"name": name, "owner": owner}
+        return key
+
+    def track_as(self, key: ParameterKey, tensor: torch.Tensor) -> None:
+        """Several tensors may have one key, as a shard and its gathered form do."""
+        self.by_tensor.setdefault(id(tensor), Tracked(key, tensor)).key = key
+
+    def key_in_model(self, tensor: torch.Tensor) -> ParameterKey | None:
+        tracked = self.by_tensor.get(id(tensor))
+        return tracked.key if tracked and self.fields[tracked.key]["owner"] == "model" else None
+
+    def is_shard(self, tensor: torch.Tensor) -> bool:
+        """Whether FSDP or DeepSpeed holds it, so that its values may differ by rank."""
+        tracked = self.by_tensor.get(id(tensor))
+        return tracked is not None and "is_shard" in self.fields[tracked.key]
+
+    @property
+    def has_shards(self) -> bool:
+        return any("is_shard" in fields for fields in self.fields.values())
 
     def scan(self) -> None:
         """Track whatever the models hold now."""
@@ -69,7 +95,8 @@ class Parameters:
             tracked = self.find(node.variable)
             if tracked is None:
                 return None
-            tracked = tracked if tracked.node is None else self.renew(tracked)
+            if tracked.node is not None and not self.is_shard(tracked.tensor):
+                tracked = self.renew(tracked)
             tracked.node = node
             self.by_node[node] = tracked
         return self.by_node[node]
@@ -100,9 +127,7 @@ class Parameters:
         return list(taken), [key for key in ignored if key not in taken]
 
     def _track(self, name: str, tensor: torch.Tensor, owner: str) -> Tracked:
-        key = ParameterKey(name, self._generations[name])
-        self._generations[name] += 1
-        self.fields[key] = {"name": name, "owner": owner}
+        key = self.new_key(name, owner)
         for field, stacks in (("defined_at", self.defined_at), ("frozen_at", self.frozen_at)):
             if id(tensor) in stacks:
                 self.fields[key][field] = stacks[id(tensor)][1]
@@ -110,9 +135,9 @@ class Parameters:
         return self.by_tensor[id(tensor)]
 
     def _held(self) -> Iterator[tuple[str, torch.Tensor, str]]:
-        for model in self.models:
+        for model in self._scanned:
             yield from ((name, tensor, "model") for name, tensor in model.named_parameters())
-        for model in self.models:
+        for model in self._scanned:
             for prefix, module in model.named_modules():
                 for attribute, value in vars(module).items():
                     if value is not own_parameters(module) and attribute not in _MODULE_FIELDS:

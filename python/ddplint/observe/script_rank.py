@@ -64,9 +64,9 @@ class RecordedScript(ScriptProcess):
 
     def _finish_rank(self, error: BaseException | None) -> None:
         program, session = self.program, self.session
-        is_explained = session.world.backend.is_stalled or (error and errors.describe(error, "script").event)
+        is_explained = session.world.backend.is_stalled or (error and session.describe(error).event)
         if not session.has_trained and not (program.is_training and is_explained):
-            where = "its first backward" if program.is_training else "it built a DistributedDataParallel"
+            where = "its first backward" if program.is_training else "it wrapped a model or ran a backward"
             self.world.refuse(session.describe(error).text if error else f"the script ended before {where}")
         session.stop(error)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import gc
 import itertools
 import sys
@@ -30,6 +31,7 @@ from ddplint.observe.python_draws import PythonDraws
 from ddplint.observe.recorder import Recorder
 from ddplint.observe.repeats import Repeats
 from ddplint.observe.sites import is_machinery, is_user_code
+from ddplint.observe.strategies import Strategies
 from ddplint.observe.untraced import untraced
 from ddplint.observe.variation import Variation
 from ddplint.observe.wrappers import Wrappers
@@ -65,6 +67,7 @@ class Session:
         self.calls = CallMode(self.runs, self.variation, self._fail_unseen)
         self.assignments = Assignments(self.recorder)
         self.repeats = Repeats(self.wrappers)
+        self.strategies = Strategies(self.wrappers)
         self.modes = contextlib.ExitStack()
         self._plan: Plan | None = None
         """None until the explorer has asked for the first step."""
@@ -84,6 +87,8 @@ class Session:
         compiling.listener.call = CompiledCalls(self.recorder, self.values, self.modes).call
         for part in (self.world, self.assignments, self.wrappers, self.runs, lightning, threads):
             part.install()
+        self.strategies.install(program)
+        self.runs.on_unrecorded = self.strategies.on_early_backward
         torch_private.load_in_process()
         torch_private.skip_truncated_normal(is_hollow)
         torch_private.wrap_optimizer_steps(self._update)
@@ -126,6 +131,7 @@ class Session:
         )
 
     def _on_wrap(self, fields: Fields) -> None:
+        self.strategies.on_wrap()
         for (
             event
         ) in self.recorder.events:  # They were made while another model was wrapped, but not this one.
@@ -169,6 +175,7 @@ class Session:
         is_stock = step.__module__.startswith("torch.optim") and not isinstance(optimizer, torch.optim.LBFGS)
         if is_stock and self._steps and self.hollow.elements:  # It has its state, and nothing to compute.
             step = _run_closure
+        self.strategies.uses.on_update(optimizer)
         was_updating, self.values.is_updating = self.values.is_updating, True
         try:
             result = self.gradients.update(step, optimizer, *args, **kwargs)
@@ -243,9 +250,10 @@ class Session:
             self._report(Record(error=None if error is None else self.describe(error), is_last=True))
 
     def describe(self, error: BaseException) -> Error:
-        return errors.describe(
+        described = errors.describe(
             error, self.program.noun, self.variation.invented_read, self.recorder.buffer_overwrites > 1
         )
+        return dataclasses.replace(described, event=described.event or self.strategies.uses.event_for(error))
 
     def _report(self, record: Record) -> None:
         if self._pause_after is not None:  # This run of the step is shorter than the natural one was.
@@ -271,9 +279,10 @@ class Session:
             self._fail_unseen("any operator of a step")
         self._steps += 1
         variation.in_step = False
+        self.strategies.before_report()
         self.gradients.flush()
         self.assignments.flush()
-        record.execution = recorder.end_step()
+        record.execution = recorder.end_step() | {"shard_uses": self.strategies.uses.take()}
         if not program.has_own_steps:
             updates = any(
                 event["type"] == "update" and event["parameters"] for event in record.execution["events"]

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 if TYPE_CHECKING:
+    from ddplint.observe.portions import Portion
     from ddplint.observe.sites import Stack
     from ddplint.programs.watched import Watch
 
@@ -23,20 +24,21 @@ INVENTED = 1 << 3
 GRADIENT = 1 << 4
 """Read from `.grad`."""
 COUNTER = 1 << 5
-FIRST_DRAW = 1 << 6
+PARTIAL = 1 << 6
+"""Comes from this rank's part of a reduce-scatter."""
+FIRST_DRAW = 1 << 7
 """This bit and each higher one stands for one site that draws random numbers."""
 
 HOST = -1
 """The `device` of a value in host memory."""
-NO_SOURCES: frozenset[str] = frozenset()
 Place = tuple[int, ...]
 """Where a view lies in its storage: first byte and end, then shape and strides unless it is contiguous."""
 
 
 class Facts:
     __slots__ = (
-        "bits", "changed_at", "device", "history", "hollow", "is_fixed", "is_state", "nonnegative", "parts",
-        "place", "sources", "watch", "written_at",
+        "bits", "changed_at", "device", "history", "hollow", "is_fixed", "is_freed", "is_state",
+        "nonnegative", "parts", "place", "portions", "watch", "written_at",
     )  # fmt: skip
 
     def __init__(self) -> None:
@@ -58,8 +60,10 @@ class Facts:
         """It belongs to a parameter or a buffer."""
         self.changed_at: Stack | None = None
         """Where state was last written in place, other than by an optimizer's step."""
-        self.sources = NO_SOURCES
-        """The names of the parameters whose gradient the value holds."""
+        self.portions: Sequence[Portion] = ()
+        """Whose gradient lies where in the storage, in ascending order: see `portions.py`."""
+        self.is_freed = False
+        """A hollow storage has been resized to nothing."""
         self.history = 0
         """The digest of the view at `place`. These three fields are for `history.py`."""
         self.place: Place = ()

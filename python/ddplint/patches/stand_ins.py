@@ -11,15 +11,17 @@ from typing import NoReturn
 from ddplint.explore.protocol import Gap
 from ddplint.patches import (
     compiling,
+    fsdp,
     gpus,
     hub,
     packages,
+    parallelism,
     pretrained,
     saving,
-    sharding,
     torch_private,
     trackers,
     weight_files,
+    zero,
 )
 
 
@@ -43,11 +45,13 @@ def install(has_gpus: bool = False) -> None:
     hub.allow_reading()
     trackers.install()
     saving.install()
-    sharding.install(lambda message: listener.refuse(message))
+    parallelism.install(lambda message: listener.refuse(message))
     compiling.install()
     torch_private.keep_compiler_unloaded()
     if not has_gpus:
         gpus.install()
+        fsdp.install()
+        zero.install()
         packages.install(_note)
 
 

@@ -37,10 +37,9 @@ _CUDA_ONLY = (
     "That needs a CUDA-only kernel for which ddplint has no stand-in. Choose the script's plain torch "
     "implementation for the check."
 )
-_DEEPSPEED = "If DeepSpeed trains the model, it takes DDP's place and cannot be checked. If not, install it."
+_NOT_INSTALLED = "Install it, or let --python name the environment that you train in."
 _HINTS = {
-    r"No module named 'deepspeed|DeepSpeed is not": _DEEPSPEED,
-    r"^(ModuleNotFound|Import)Error": "Install it, or let --python name the environment that you train in.",
+    r"^(ModuleNotFound|Import)Error|DeepSpeed is not": _NOT_INSTALLED,
     r"'CPU' backend|[Tt]riton|NVIDIA driver|CUDA (tensor|device|error)|on CUDA|No CUDA": _CUDA_ONLY,
     r"^(FileNotFound|NotADirectory|Connection|URL)\w*Error|Network is unreachable|[Dd]ataset not found|"
     r"couldn't connect|DatasetNotFound|LocalEntryNotFound": _MISSING_DATA,

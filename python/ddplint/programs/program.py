@@ -48,8 +48,14 @@ class Program(ABC):
         self.backwards = 0
         """In this step."""
 
-    def on_wrap(self, model: nn.Module) -> None:  # noqa: B027 (a job needs none of these)
+    def start(self) -> None:  # noqa: B027 (a job needs none of these)
+        """What follows is training, if it was not already."""
+
+    def on_wrap(self, model: nn.Module) -> None:  # noqa: B027
         pass
+
+    def before_forward(self) -> None:  # noqa: B027
+        """A model without DDP is about to be called, with gradients on."""
 
     def on_arming(self) -> None:  # noqa: B027
         """A reducer expects a backward."""

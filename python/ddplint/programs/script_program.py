@@ -50,11 +50,18 @@ class ScriptProgram(Program):
 
     def on_wrap(self, model: nn.Module) -> None:
         self._models.append(model)
+        self.start()
+
+    def start(self) -> None:
         if not self.is_training:
             self.is_training = True
             if self.watches_counters:
                 self.loops.install()
             self.observer.begin_training()
+
+    def before_forward(self) -> None:
+        if self.backwards and not self._optimizers:  # It has updated the weights itself.
+            self.observer.end_step()
 
     def on_arming(self) -> None:
         self._is_armed = True

@@ -29,6 +29,7 @@ from ddplint.world.devices import devices
 from ddplint.world.world import Group
 
 if TYPE_CHECKING:
+    from ddplint.observe.cargo import Cargo
     from ddplint.world.simulated import SimulatedWorld
 
 MAX_OPEN_WORKS = 4096
@@ -74,6 +75,8 @@ class Work(dist.Work):
 
 
 class Backend:
+    cargo: Cargo
+
     def __init__(self, world: SimulatedWorld, recorder: Recorder) -> None:
         self.world, self.recorder = world, recorder
         self.purpose = "job"
@@ -163,9 +166,11 @@ class Backend:
         )
 
     def _facts(self, call: Call, group: Group) -> Fields:
-        """What a backend may object to."""
+        """Whose values it carries, and what a backend may object to."""
         tensors = [*call.sent, *call.received]
         fields: Fields = {}
+        if carried := self.cargo.of(call):
+            fields["carries"] = [portion._asdict() for portion in carried]
         if call.operation == "all_to_all":
             run = [index for index, member in enumerate(group.members) if member in self.world.layout.ranks]
             fields |= {

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import torch
 
-from ddplint.observe import history, taint
+from ddplint.observe import history, portions, taint
 from ddplint.observe.hollow import is_hollow
 from ddplint.world.calls import Call
 
@@ -18,7 +18,7 @@ _COMBINE: dict[str, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = {
     "BOR": torch.bitwise_or, "BXOR": torch.bitwise_xor,
 }  # fmt: skip
 _SAME_ON_ALL_RANKS = {"all_reduce", "broadcast", "all_gather"}
-_RANK_SPECIFIC = taint.DATA | taint.LOCAL | taint.GRADIENT
+_RANK_SPECIFIC = taint.DATA | taint.LOCAL | taint.GRADIENT | taint.PARTIAL
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,11 +101,13 @@ def spread_facts(call: Call, is_ddps_own: bool) -> None:
     bits = functools.reduce(int.__or__, map(taint.of, call.sent), 0)
     for tensor in call.received:
         facts = taint.facts(tensor)
+        if call.operation not in ("all_reduce", "reduce"):
+            portions.put(tensor, [])
         if is_ddps_own:  # Were a weight to count as agreed, so would every gradient that it goes into.
             facts.bits &= ~_RANK_SPECIFIC
         elif call.operation in _SAME_ON_ALL_RANKS:
             facts.bits = bits & ~_RANK_SPECIFIC | facts.bits & taint.INVENTED | taint.AGREED
         elif call.operation == "reduce_scatter":
-            facts.bits = bits & ~_RANK_SPECIFIC | taint.AGREED
+            facts.bits = bits & ~_RANK_SPECIFIC | taint.AGREED | taint.PARTIAL
         else:
             facts.bits = bits | taint.LOCAL

@@ -29,6 +29,10 @@ _GPU_STREAM = 0x5EED
 """A GPU's generator gives other numbers than the CPU's for one seed."""
 
 
+class _DeviceType(str):
+    """Equal to "cpu", but an object of its own."""
+
+
 class Devices:
     def __init__(self) -> None:
         self.count = 2
@@ -41,7 +45,9 @@ class Devices:
         self._is_drawing = False
         self._listed = ""
         self._spellings: dict[int, torch.device] = {}
-        self._places: dict[int, int] = {}
+        self.some_type = _DeviceType("cpu")
+        """For a library that keeps its device as a string. It says nothing of where a tensor is."""
+        self._places: dict[int, int | None] = {id(self.some_type): None}
 
     def list_all(self, count: int) -> None:
         """Python sees the GPUs in the variable. CUDA itself sees none, since it would not survive a fork."""

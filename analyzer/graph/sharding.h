@@ -1,0 +1,35 @@
+// What the graph knows about a job that shares out its model or its gradients without DDP.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace ddplint {
+
+/// What makes one model of the ranks' copies. Only DDP has a reducer for the engine to model: the
+/// others ran their own code during capture, and are judged by the collectives that it issued.
+enum class Strategy : std::uint8_t { ddp, fsdp1, fsdp2, zero0, zero1, zero2, zero3, by_hand };
+
+/// The spelling in reports and files.
+const char *name(Strategy strategy);
+
+/// The elements of a collective's input that hold one parameter's values or its gradient.
+struct Portion {
+  std::int32_t parameter = -1;
+  std::int64_t begin = 0;
+  std::int64_t end = 0;
+};
+
+/// The job treats a sharded parameter as if it were whole.
+struct ShardUse {
+  enum class Kind : std::uint8_t {
+    stale_update, ///< An optimizer holds the tensors that sharding has replaced.
+    local_scale,  ///< A gradient is scaled by a number that comes from this rank's shards alone.
+  };
+  Kind kind = Kind::stale_update;
+  std::vector<std::int32_t> parameters;
+  std::int32_t stack = -1;
+  std::int32_t origin = -1; ///< For a stale update, the stack that made the optimizer.
+};
+
+} // namespace ddplint

@@ -1,0 +1,53 @@
+#include "reducer/portions.h"
+
+#include <algorithm>
+#include <set>
+
+namespace ddplint {
+namespace {
+
+std::set<Id> carried(llvm::ArrayRef<Exchange> sequence, const std::string &group, bool gathered) {
+  std::set<Id> parameters;
+  for (const Exchange &exchange : sequence)
+    if (exchange.call.group == group && (exchange.call.operation == "all_gather") == gathered)
+      for (const Portion &portion : exchange.call.carries)
+        parameters.insert(portion.parameter);
+  return parameters;
+}
+
+} // namespace
+
+std::vector<Culprit> mixedParameters(const Collective &first, const Collective &second) {
+  std::vector<Culprit> culprits;
+  auto mine = first.carries.begin();
+  auto theirs = second.carries.begin();
+  while (mine != first.carries.end() && theirs != second.carries.end()) {
+    if (mine->parameter != theirs->parameter && mine->begin < theirs->end &&
+        theirs->begin < mine->end) {
+      culprits.push_back({mine->parameter, Culprit::Why::misplaced});
+      culprits.push_back({theirs->parameter, Culprit::Why::misplaced});
+    }
+    mine->end < theirs->end ? ++mine : ++theirs;
+  }
+  return culprits;
+}
+
+std::vector<Culprit> oneSidedParameters(llvm::ArrayRef<Exchange> first,
+                                        llvm::ArrayRef<Exchange> second, const std::string &group) {
+  std::vector<Culprit> culprits;
+  std::set<Id> blamed;
+  for (const bool gathered : {true, false}) {
+    const std::set<Id> mine = carried(first, group, gathered);
+    const std::set<Id> theirs = carried(second, group, gathered);
+    std::vector<Id> one_sided;
+    if (!mine.empty() && !theirs.empty())
+      std::ranges::set_symmetric_difference(mine, theirs, std::back_inserter(one_sided));
+    for (const Id parameter : one_sided)
+      if (blamed.insert(parameter).second)
+        culprits.push_back({parameter, gathered ? Culprit::Why::gathered_by_some
+                                                : Culprit::Why::reduced_by_some});
+  }
+  return culprits;
+}
+
+} // namespace ddplint

@@ -1,0 +1,133 @@
+"""Notices where a job treats a sharded parameter as if it were whole, and what a library raises over it."""
+
+from __future__ import annotations
+
+import dis
+import os
+import traceback
+from collections import defaultdict
+from types import TracebackType
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils.weak import WeakIdKeyDictionary
+
+from ddplint.explore.protocol import Fields, ParameterKey
+from ddplint.observe import taint
+from ddplint.observe.cargo import Cargo, Slot
+from ddplint.observe.function_mode import CallMode
+from ddplint.observe.sites import TORCH_FOLDER, Stack, folder_of, here, stack_of
+from ddplint.patches import registry
+from ddplint.patches.torch_private import own_parameters, unobserved
+
+_DISTRIBUTED = os.path.join(TORCH_FOLDER, "distributed")
+_LIBRARIES = (
+    os.path.join(_DISTRIBUTED, "fsdp"),
+    os.path.join(_DISTRIBUTED, "utils.py"),
+    os.path.join(folder_of("deepspeed"), "runtime", "zero"),
+)
+_DTENSOR_DISPATCH = os.path.join(_DISTRIBUTED, "tensor", "_dispatch.py")
+
+
+class ShardUses:
+    def __init__(self, cargo: Cargo) -> None:
+        self.cargo, self.parameters = cargo, cargo.parameters
+        self._whole = WeakIdKeyDictionary()
+        """The slot that each parameter had before it was sharded."""
+        self._made_at = WeakIdKeyDictionary()
+        self._found: list[Fields] = []
+
+    def install(self) -> None:
+        registry.wrap("torch.optim:Optimizer.__init__", self._note_optimizer, "it may be made too early")
+
+    def _note_optimizer(self, construct: Any, optimizer: Any, /, *args: Any, **kwargs: Any) -> None:
+        construct(optimizer, *args, **kwargs)
+        self._made_at[optimizer] = here()
+
+    def before_sharding(self, model: nn.Module) -> None:
+        for module in model.modules():
+            for attribute, tensor in own_parameters(module).items():
+                if tensor is not None and not taint.wraps_tensors(type(tensor)):
+                    self._whole[tensor] = Slot(module, attribute)
+
+    def on_update(self, optimizer: Any) -> None:
+        if not self.parameters.has_shards:
+            return
+        uses: dict[tuple[str, Stack], list[ParameterKey]] = defaultdict(list)
+        stack = here()
+        with unobserved():
+            for tensor in (tensor for group in optimizer.param_groups for tensor in group["params"]):
+                tracked, gradient = self.parameters.by_tensor.get(id(tensor)), tensor.grad
+                if gradient is None and (key := self._replaced(tensor)):
+                    uses["stale_update", stack].append(key)
+                elif gradient is not None and tracked and self.parameters.is_shard(tensor):
+                    facts = taint.facts(gradient)
+                    if facts.bits & taint.PARTIAL and facts.written_at:
+                        uses["local_scale", facts.written_at].append(tracked.key)
+        origin = self._made_at.get(optimizer)
+        self._found += (
+            {"kind": kind, "parameters": keys, "stack": stack, "origin": origin}
+            for (kind, stack), keys in uses.items()
+        )
+
+    def _replaced(self, tensor: torch.Tensor) -> ParameterKey | None:
+        slot = self._whole.get(tensor)
+        if (
+            slot is None
+            or not tensor.requires_grad
+            or own_parameters(slot.module).get(slot.attribute) is tensor
+        ):
+            return None
+        return self.cargo.key_of(slot)
+
+    def take(self) -> list[Fields]:
+        found, self._found = self._found, []
+        return found
+
+    def event_for(self, error: BaseException) -> Fields | None:
+        """If the error is the library's answer to what the job did, and so would come on a GPU too."""
+        if not self.parameters.has_shards or not isinstance(
+            error, (RuntimeError, AssertionError, ValueError)
+        ):
+            return None
+        last = error.__traceback__
+        while last and last.tb_next:
+            last = last.tb_next
+        if last is None:
+            return None
+        file, origin = last.tb_frame.f_code.co_filename, None
+        if file == _DTENSOR_DISPATCH and _is_raise_statement(last) and self._meets_plain_tensor(error):
+            origin = "shard"
+        elif file.startswith(_LIBRARIES) and _is_raise_statement(last):
+            origin = "sharding"
+        elif any(map(self._is_ungathered, _arguments(error))):
+            origin = "shard"
+        message = f"{type(error).__name__}: {error}".strip().splitlines()[0]
+        return origin and {"type": "raise", "origin": origin, "message": message, "stack": stack_of(error)}
+
+    def _meets_plain_tensor(self, error: BaseException) -> bool:
+        return {taint.wraps_tensors(type(each)) for each in _arguments(error)} == {True, False}
+
+    def _is_ungathered(self, tensor: torch.Tensor) -> bool:
+        """FSDP1 leaves a flat piece or a view of freed memory in the module, and ZeRO-3 an empty tensor."""
+        with unobserved():
+            if taint.wraps_tensors(type(tensor)) or tensor.layout is not torch.strided:
+                return False
+            is_flat_piece = getattr(tensor, "_fsdp_flattened", False) and isinstance(tensor, nn.Parameter)
+            is_empty = self.parameters.is_shard(tensor) and not tensor.numel()
+            return is_flat_piece or is_empty or (tensor.numel() > 0 and not tensor.untyped_storage().size())
+
+
+def _is_raise_statement(place: TracebackType) -> bool:
+    """A check of the code's own, and not a call in it that went wrong."""
+    return dis.opname[place.tb_frame.f_code.co_code[place.tb_lasti]] == "RAISE_VARARGS"
+
+
+def _arguments(error: BaseException) -> list[torch.Tensor]:
+    """The tensors that were given to the torch function which raised."""
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    call = next(
+        (each for each in reversed(list(frames)) if each.f_code is CallMode.__torch_function__.__code__), None
+    )
+    return taint.tensors_in((*call.f_locals["args"], *call.f_locals["kwargs"].values())) if call else []

@@ -7,17 +7,40 @@
 namespace ddplint {
 namespace {
 
-/// Its first use. A frozen parameter has none on record, but is gathered where it is used.
-Id useIn(Evidence &evidence, Id step, Id parameter) {
-  const Execution &execution = evidence.graph.executions[evidence.graph.steps[step].execution];
-  if (const Read *read = evidence.read(execution, parameter))
-    return read->stack;
+/// The stack of the first collective that gathers it.
+Id gatherOf(const Execution &execution, Id parameter) {
   const auto is_its = [&](const Portion &portion) { return portion.parameter == parameter; };
   for (const Event &event : execution.events)
     if (const auto *call = std::get_if<Collective>(&event);
         call != nullptr && call->operation == "all_gather" && llvm::any_of(call->carries, is_its))
       return call->stack;
   return kNone;
+}
+
+/// Of the two steps, the one that uses the parameter comes first. Returns where it does.
+Id findUse(Evidence &evidence, std::array<Id, 2> &steps, Id parameter) {
+  // A frozen parameter has no read on record, but is gathered where it is used.
+  for (const bool by_read : {true, false})
+    for (int attempt = 0; attempt < 2; ++attempt, std::swap(steps[0], steps[1])) {
+      const Graph &graph = evidence.graph;
+      const Execution &execution = graph.executions[graph.steps[steps[0]].execution];
+      const Read *read = evidence.read(execution, parameter);
+      if (const Id use = !by_read ? gatherOf(execution, parameter) : read != nullptr ? read->stack : kNone;
+          use != kNone)
+        return use;
+    }
+  return kNone;
+}
+
+/// Ranks can also choose by an index or a key, and a test that merely lies near is then no cause.
+bool tellsApart(const Graph &graph, const std::array<Id, 2> &steps, Id site) {
+  const auto ways = [&](Id step) {
+    for (const Branch &branch : graph.steps[step].branches)
+      if (branch.site == site)
+        return std::pair(branch.taken, branch.not_taken);
+    return std::pair(0, 0);
+  };
+  return ways(steps[0]) != ways(steps[1]);
 }
 
 Pointer describeCall(const Graph &graph, const Failure &failure, std::size_t side) {
@@ -42,12 +65,11 @@ std::optional<Diagnosis> rankDependentParameter(Evidence &evidence, const Sympto
     return std::nullopt;
   const Graph &graph = evidence.graph;
   const Failure &failure = *symptom.failure;
-  Id with = failure.witness.back()[failure.rank];
-  Id without = failure.witness.back()[failure.other];
-  if (useIn(evidence, with, symptom.parameter()) == kNone)
-    std::swap(with, without);
-  const Id use = useIn(evidence, with, symptom.parameter());
-  const Condition condition = evidence.conditions.find({without}, {with}, use);
+  std::array steps{failure.witness.back()[failure.rank], failure.witness.back()[failure.other]};
+  const Id use = findUse(evidence, steps, symptom.parameter());
+  Condition condition = evidence.conditions.find({steps[1]}, {steps[0]}, use);
+  if (!tellsApart(graph, steps, condition.branch))
+    condition.branch = kNone;
   const Strategy strategy = wrapperOf(graph, symptom.parameter()).strategy;
 
   Diagnosis diagnosis{

@@ -27,7 +27,6 @@ _LIBRARIES = (
     os.path.join(_DISTRIBUTED, "utils.py"),
     os.path.join(folder_of("deepspeed"), "runtime", "zero"),
 )
-_DTENSOR_DISPATCH = os.path.join(_DISTRIBUTED, "tensor", "_dispatch.py")
 
 
 class ShardUses:
@@ -96,27 +95,30 @@ class ShardUses:
             last = last.tb_next
         if last is None:
             return None
-        file, origin = last.tb_frame.f_code.co_filename, None
-        if file == _DTENSOR_DISPATCH and _is_raise_statement(last) and self._meets_plain_tensor(error):
-            origin = "shard"
-        elif file.startswith(_LIBRARIES) and _is_raise_statement(last):
+        origin, arguments = None, _arguments(error)
+        if last.tb_frame.f_code.co_filename.startswith(_LIBRARIES) and _is_raise_statement(last):
             origin = "sharding"
-        elif any(map(self._is_ungathered, _arguments(error))):
+        elif _mixes_with_dtensor(arguments) or any(map(self._is_ungathered, arguments)):
             origin = "shard"
         message = f"{type(error).__name__}: {error}".strip().splitlines()[0]
         return origin and {"type": "raise", "origin": origin, "message": message, "stack": stack_of(error)}
 
-    def _meets_plain_tensor(self, error: BaseException) -> bool:
-        return {taint.wraps_tensors(type(each)) for each in _arguments(error)} == {True, False}
-
     def _is_ungathered(self, tensor: torch.Tensor) -> bool:
-        """FSDP1 leaves a flat piece or a view of freed memory in the module, and ZeRO-3 an empty tensor."""
+        """FSDP1 leaves a flat piece or a view of its unit's shard in the module, and ZeRO-3 an empty tensor."""
         with unobserved():
             if taint.wraps_tensors(type(tensor)) or tensor.layout is not torch.strided:
                 return False
             is_flat_piece = getattr(tensor, "_fsdp_flattened", False) and isinstance(tensor, nn.Parameter)
+            if (whole := getattr(tensor._base, "_unpadded_unsharded_size", None)) is not None:
+                return tensor._base.shape != whole
             is_empty = self.parameters.is_shard(tensor) and not tensor.numel()
             return is_flat_piece or is_empty or (tensor.numel() > 0 and not tensor.untyped_storage().size())
+
+
+def _mixes_with_dtensor(tensors: list[torch.Tensor]) -> bool:
+    """No operator takes FSDP2's shard together with an ordinary tensor, unless that is a scalar."""
+    with unobserved():
+        return {taint.wraps_tensors(type(each)) for each in tensors if each.dim()} == {True, False}
 
 
 def _is_raise_statement(place: TracebackType) -> bool:

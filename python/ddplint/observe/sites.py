@@ -26,7 +26,7 @@ def folder_of(package: str) -> str:
 
 
 TORCH_FOLDER = folder_of("torch")
-_MACHINERY = (OWN_FOLDER, TORCH_FOLDER, folder_of("numpy"))
+_MACHINERY = (OWN_FOLDER, TORCH_FOLDER, folder_of("numpy"), folder_of("deepspeed"))
 
 
 class Frame(NamedTuple):

@@ -130,7 +130,8 @@ class Counters:
             if change or path in self._changes:
                 self._changes.setdefault(path, []).append(change)
             self.has_schedule |= bool(change)
-        self._before, rates = now, self._rates()
+        self._before = now
+        rates = self._rates()
         rates = {path: rate for path, rate in rates.items() if only_rate in (None, rate)}
         ahead = ((limit - now[path]) / rates[path] for path, limit in self._thresholds if path in rates)
         return {math.ceil(steps) for steps in ahead if 0 < steps <= MAX_STEPS_AHEAD}

@@ -76,7 +76,7 @@ std::string advise(const Graph &graph, const Failure &failure, bool sizes_differ
 std::optional<Diagnosis> divergentCollective(Evidence &evidence, const Symptom &symptom) {
   // A stall over particular parameters is rank-dependent-parameter's.
   if (symptom.culprit ||
- (!symptom.is(Failure::Kind::hang) && !symptom.is(Failure::Kind::collective_mismatch)))
+      (!symptom.is(Failure::Kind::hang) && !symptom.is(Failure::Kind::collective_mismatch)))
     return std::nullopt;
   const Graph &graph = evidence.graph;
   const Failure &failure = *symptom.failure;
@@ -89,7 +89,8 @@ std::optional<Diagnosis> divergentCollective(Evidence &evidence, const Symptom &
                            theirs->call.stack == call.stack;
   const bool sizes_differ =
       is_one_call && !mine->isMessage() && mine->kind != Exchange::Kind::gradients &&
-      call.purpose != Purpose::new_group && theirs->call.group == call.group && call.node == kNone && call.carries.empty() && theirs->call.carries.empty();
+      call.purpose != Purpose::new_group && theirs->call.group == call.group &&
+      call.node == kNone && call.carries.empty() && theirs->call.carries.empty();
 
   Diagnosis diagnosis{.message = sizes_differ ? "the ranks pass different sizes to one collective"
                                               : "the ranks do not issue the same collectives",

@@ -25,7 +25,9 @@ Id findUse(Evidence &evidence, std::array<Id, 2> &steps, Id parameter) {
       const Graph &graph = evidence.graph;
       const Execution &execution = graph.executions[graph.steps[steps[0]].execution];
       const Read *read = evidence.read(execution, parameter);
-      if (const Id use = !by_read ? gatherOf(execution, parameter) : read != nullptr ? read->stack : kNone;
+      if (const Id use = !by_read          ? gatherOf(execution, parameter)
+                         : read != nullptr ? read->stack
+                                           : kNone;
           use != kNone)
         return use;
     }
@@ -50,10 +52,11 @@ Pointer describeCall(const Graph &graph, const Failure &failure, std::size_t sid
   if (!waiting)
     return statement(rank + " has moved on");
   const Collective &call = waiting->call;
-  return statement(rank + (failure.kind == Failure::Kind::mixed_parameters ? " calls " : " waits in ") +
-                       call.operation + (call.payload.empty() ? "" : " of " + call.payload) +
-                       describeCarried(graph, call),
-                   call.stack);
+  return statement(
+      rank + (failure.kind == Failure::Kind::mixed_parameters ? " calls " : " waits in ") +
+          call.operation + (call.payload.empty() ? "" : " of " + call.payload) +
+          describeCarried(graph, call),
+      call.stack);
 }
 
 } // namespace
@@ -72,14 +75,14 @@ std::optional<Diagnosis> rankDependentParameter(Evidence &evidence, const Sympto
     condition.branch = kNone;
   const Strategy strategy = wrapperOf(graph, symptom.parameter()).strategy;
 
-  Diagnosis diagnosis{
-      .message = std::string(symptom.is(Why::misplaced) ? "the ranks send {} in different orders"
-                                                        : "only some ranks use {}") +
-                 (failure.kind == Failure::Kind::mixed_parameters
-                      ? ", so different parameters are mixed up with no error"
-                      : ", so their collectives do not match"),
-      .place = {use, "not every rank uses the same ones here"},
-      .help = adviseOnOneSidedUse(strategy, symptom.culprit->why)};
+  Diagnosis diagnosis{.message = std::string(symptom.is(Why::misplaced)
+                                                 ? "the ranks send {} in different orders"
+                                                 : "only some ranks use {}") +
+                                 (failure.kind == Failure::Kind::mixed_parameters
+                                      ? ", so different parameters are mixed up with no error"
+                                      : ", so their collectives do not match"),
+                      .place = {use, "not every rank uses the same ones here"},
+                      .help = adviseOnOneSidedUse(strategy, symptom.culprit->why)};
   if (condition.branch != kNone) {
     diagnosis.place = {condition.branch, describe(condition)};
     diagnosis.notes = {{use, "used here"}};

@@ -86,6 +86,7 @@ enum class Remedy : std::uint8_t {
   tolerate, ///< Only some steps use them, which is meant.
   register_parameter,
   call_wrapper,
+  reduce_unused, ///< Have FSDP2 send zeros for what a rank does not use.
 };
 
 /// Takes an inspection's diagnosis, with the parameter that it is about or kNone.

@@ -36,9 +36,10 @@ std::optional<Diagnosis> shardUsedAsWhole(Evidence &evidence, const Symptom &sym
       .place = {raise->stack, "nothing has gathered it here"},
       .notes = {{raise->stack, "reached from here", Pointer::Pick::outermost},
                 statement(raise->message)},
-      .help = std::string("a unit's parameters are whole only inside a call of that unit: move this "
-                          "into its forward") +
-              (is_fsdp2 ? ", or name the method to register_fsdp_forward_method" : "")};
+      .help =
+          std::string("a unit's parameters are whole only inside a call of that unit: move this "
+                      "into its forward") +
+          (is_fsdp2 ? ", or name the method to register_fsdp_forward_method" : "")};
 }
 
 void shardsTakenForWhole(Evidence &evidence, Setting, const Warn &warn) {

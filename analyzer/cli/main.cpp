@@ -27,6 +27,10 @@ void addTargetOptions(CLI::App &command, TargetOptions &options) {
                    "The job passes find_unused_parameters=True");
   command.add_flag("--static-graph", options.static_graph, "The job passes static_graph=True");
   command
+      .add_option("--strategy", options.strategy,
+                  "Shard the job's model block by block, in place of wrapping it in DDP")
+      ->check(CLI::IsMember(std::vector<std::string>(kShardings.begin(), kShardings.end())));
+  command
       .add_option("--loss", options.loss,
                   "An output that counts as loss, by index, key or path; may be repeated")
       ->allow_extra_args(false);
@@ -205,7 +209,8 @@ int run(int argc, char **argv) {
                   "SCRIPT ARGS, -m MODULE ARGS or -- COMMAND, after any of torchrun's options")
       ->required();
   addCheckOptions(run_command, check);
-  for (const char *name : {"--find-unused-parameters", "--static-graph", "--loss", "--input"})
+  for (const char *name :
+       {"--find-unused-parameters", "--static-graph", "--strategy", "--loss", "--input"})
     run_command.remove_option(run_command.get_option(name)); // The script says these itself.
   run_command.add_option("--script-log", check.project.target.script_log,
                          "Keep what the script prints in this file");

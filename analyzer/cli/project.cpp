@@ -39,6 +39,8 @@ void applyCommandLine(const ProjectOptions &given, ConfiguredTarget &target) {
     options.cache_dir = fs::absolute(options.cache_dir);
   if (options.loss.empty())
     options.loss = configured.loss;
+  if (options.strategy.empty())
+    options.strategy = configured.strategy;
   if (options.inputs.empty())
     options.inputs = configured.inputs;
   if (!given.weights_given)

@@ -65,6 +65,8 @@ void captureJobs(std::vector<LoadedTarget *> &jobs, const TargetOptions &options
   std::vector<std::string> command = pythonCommand(options.python, "ddplint.explore");
   command.insert(command.end(),
                  {"--weights", options.weights, "--timeout", std::to_string(options.timeout)});
+  if (!options.strategy.empty())
+    command.push_back("--strategy=" + options.strategy);
   for (const std::string &output : options.loss)
     command.push_back("--loss=" + output);
   const Cache cache(options, command);
@@ -112,6 +114,8 @@ std::vector<LoadedTarget> loadTargets(const std::vector<std::string> &targets,
     loaded.overlay = overlays.empty() ? "" : overlays[index];
     attempt(loaded, [&] {
       loaded.kind = kindOf(loaded.target);
+      if (!options.strategy.empty() && loaded.kind != TargetKind::job)
+        throw InputError("--strategy applies only to a job function or a library's model");
       if (loaded.kind == TargetKind::job)
         jobs.push_back(&loaded);
       else if (loaded.kind == TargetKind::script)

@@ -100,8 +100,10 @@ private:
     reports_.push_back(buildReport(loaded.target, analysis, settings_[target]));
     verifications_[target].fix = options_.fix;
     for (const Setting setting : kSettings)
-      if (options_.all_settings || setting == reports_.back().setting ||
-          (options_.measure_find_unused && setting != Setting::static_graph)) {
+      if (setting == reports_.back().setting ||
+          (usesDdp(*loaded.graph) &&
+           (options_.all_settings ||
+            (options_.measure_find_unused && setting != Setting::static_graph)))) {
         RunPlan &plan = runs.emplace_back(PlannedRun{target, basePlan(target)}).plan;
         plan.setting = setting;
         planReplay(analysis, plan);
@@ -132,6 +134,8 @@ private:
       Verification &verification = verifications_[target];
       if (loaded_[target].kind == TargetKind::script)
         verification.cost = {.error = "a script's steps cannot be repeated under both settings"};
+      if (reports_[target].strategy != Strategy::ddp)
+        verification.cost = {.error = "only DDP has find_unused_parameters"};
       for (const Observation &seen : verification.observations)
         if (!seen.isClean() && seen.setting != Setting::static_graph)
           verification.cost = {.error = std::string("the job does not run under ") +

@@ -89,6 +89,11 @@ private:
       if (options.weights != "auto" && options.weights != "hollow" && options.weights != "real")
         expected(node, key, R"("auto", "hollow" or "real")");
     });
+    with("strategy", [&](Node node, auto key) {
+      options.strategy = text(node, key);
+      if (!llvm::is_contained(kShardings, options.strategy))
+        expected(node, key, R"("fsdp1", "fsdp2", "zero1", "zero2" or "zero3")");
+    });
     with("timeout", [&](Node node, auto key) {
       const std::int64_t seconds = node.value_exact<std::int64_t>().value_or(0);
       if (seconds <= 0 || seconds > std::numeric_limits<int>::max())

@@ -5,12 +5,17 @@
 
 namespace ddplint {
 
+/// What `--strategy` takes.
+inline constexpr std::array<std::string_view, 5> kShardings{"fsdp1", "fsdp2", "zero1", "zero2",
+                                                            "zero3"};
+
 struct TargetOptions {
   std::string python;
   std::vector<std::string> loss;
   std::vector<std::string> inputs;
   std::string weights = "auto";
-  int timeout = 600; ///< Seconds for each eager job.
+  std::string strategy; ///< How to shard a job's model; empty to wrap it in DDP.
+  int timeout = 600;    ///< Seconds for each eager job.
   bool find_unused_parameters = false;
   bool static_graph = false;
 

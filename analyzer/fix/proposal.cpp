@@ -74,6 +74,8 @@ std::vector<Proposal> proposeEdits(const Subject &subject, const Finding &findin
     if (finding.cause == Cause::bypassed_wrapper)
       return ifEditable(callWrapper(subject, finding));
     break;
+  case Remedy::reduce_unused:
+    return reduceUnusedShards(subject, finding);
   case Remedy::flags:
   case Remedy::drop_flag:
   case Remedy::feed_checkpoint:

@@ -42,6 +42,7 @@ Proposal nonReentrant(const Subject &subject, const Finding &finding);
 Proposal registerContainer(const Subject &subject, const Finding &finding);
 Proposal callWrapper(const Subject &subject, const Finding &finding);
 Proposal changeBeforeWrap(const Subject &subject, const Finding &finding);
+std::vector<Proposal> reduceUnusedShards(const Subject &subject, const Finding &finding);
 /// Empty if the job would not run under `setting`, or its framework has no way to choose it.
 std::optional<Proposal> switchSetting(const Subject &subject, const Finding &finding,
                                       Setting setting);

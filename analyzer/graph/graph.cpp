@@ -31,6 +31,10 @@ bool usesDdp(const Graph &graph) {
                              [](const Wrapper &each) { return each.strategy == Strategy::ddp; });
 }
 
+Strategy strategyOf(const Graph &graph) {
+  return usesDdp(graph) ? Strategy::ddp : graph.wrappers.front().strategy;
+}
+
 const Group *findGroup(const Graph &graph, const std::string &id) {
   const auto found = std::ranges::find(graph.groups, id, &Group::id);
   return found == graph.groups.end() ? nullptr : &*found;

@@ -201,7 +201,8 @@ struct GpuUse {
 
 /// torch's own code raised, in a step that nothing had steered or skipped ahead.
 struct Raise {
-  /// `sharding` is a check of FSDP's or DeepSpeed's, and `shard` an operator that was given a shard.
+  /// `sharding` is a check of FSDP's or DeepSpeed's, and `shard` an operator that was given a
+  /// shard.
   enum class Origin : std::uint8_t { distributed, compiler, sharding, shard };
   Origin origin = Origin::distributed;
   std::string message;
@@ -395,6 +396,8 @@ const char *name(Choice::Evidence evidence);
 
 /// If not, the settings mean nothing, and all have one verdict.
 bool usesDdp(const Graph &graph);
+/// DDP if any wrapper is, and else that of the first.
+Strategy strategyOf(const Graph &graph);
 
 /// Null for one that is not listed.
 const Group *findGroup(const Graph &graph, const std::string &id);

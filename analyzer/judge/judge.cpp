@@ -89,7 +89,7 @@ TargetReport buildReport(std::string target, const Analysis &analysis, Setting s
   const bool is_script = graph.front_end == Graph::FrontEnd::script;
   TargetReport report{.target = std::move(target),
                       .setting = is_script ? graph.wrappers.front().setting : setting,
-                      .strategy = usesDdp(graph) ? Strategy::ddp : graph.wrappers.front().strategy,
+                      .strategy = strategyOf(graph),
                       .findings = collectFindings(evidence),
                       .caveats = notesOf(graph, caveatsOf(graph)),
                       .every_path = graph.front_end == Graph::FrontEnd::torchscript,
@@ -114,7 +114,8 @@ TargetReport buildReport(std::string target, const Analysis &analysis, Setting s
     Gradient gradient = analysis.usage.gradient[id];
     // "Always" and "never" are claims about the steps that were not explored, too.
     // FSDP1 gives one gradient to all the parameters of a unit.
-    if (never_ran || report.strategy == Strategy::fsdp1 || (gave_up && gradient != Gradient::sometimes))
+    if (never_ran || report.strategy == Strategy::fsdp1 ||
+        (gave_up && gradient != Gradient::sometimes))
       gradient = Gradient::unknown;
     report.parameters.push_back(
         {graph.parameters[id].name, static_cast<Id>(report.parameters.size()), gradient});

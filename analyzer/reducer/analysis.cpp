@@ -71,7 +71,9 @@ const char *name(Result result) {
 Analysis analyse(const Graph &graph) {
   Analysis analysis{graph, measureUsage(graph)};
   for (const Setting setting : kSettings)
-    analysis.verdicts.at(static_cast<std::size_t>(setting)) = setting == Setting::plain || usesDdp(graph) ? judge(graph, analysis.usage, setting) : analysis.verdict(Setting::plain);
+    analysis.verdicts.at(static_cast<std::size_t>(setting)) =
+        setting == Setting::plain || usesDdp(graph) ? judge(graph, analysis.usage, setting)
+                                                    : analysis.verdict(Setting::plain);
   return analysis;
 }
 

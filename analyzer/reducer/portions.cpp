@@ -44,8 +44,8 @@ std::vector<Culprit> oneSidedParameters(llvm::ArrayRef<Exchange> first,
       std::ranges::set_symmetric_difference(mine, theirs, std::back_inserter(one_sided));
     for (const Id parameter : one_sided)
       if (blamed.insert(parameter).second)
-        culprits.push_back({parameter, gathered ? Culprit::Why::gathered_by_some
-                                                : Culprit::Why::reduced_by_some});
+        culprits.push_back(
+            {parameter, gathered ? Culprit::Why::gathered_by_some : Culprit::Why::reduced_by_some});
   }
   return culprits;
 }

@@ -176,8 +176,8 @@ RankState initialRankState(const Graph &graph, Setting setting, Id rank) {
   RankState state;
   for (const Wrapper &wrapper : graph.wrappers) {
     state.push_back(Reducer::initialState(wrapper, settingOf(wrapper, setting)));
-    state.back().is_absent =
-        wrapper.python_reducer || wrapper.strategy != Strategy::ddp || !llvm::is_contained(membersOf(graph, wrapper.group), rank);
+    state.back().is_absent = wrapper.python_reducer || wrapper.strategy != Strategy::ddp ||
+                             !llvm::is_contained(membersOf(graph, wrapper.group), rank);
   }
   return state;
 }

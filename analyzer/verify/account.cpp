@@ -67,6 +67,9 @@ Account parseAccount(std::string_view text) {
   for (const Json &audit : json.at("audits"))
     account.audits.push_back({audit.at("step"), audit.at("losses_differ"), audit.at("differs"),
                               audit.at("unused_somewhere"), audit.at("unused_everywhere")});
+  if (const Json *mixing = member(json, "mixing"))
+    account.mixing = {mixing->at("step"), mixing->at("operation"), mixing->at("parameters"),
+                      placesOf(*mixing)};
   const Json &first = json.at("ranks").at(0);
   if (const Json *device = member(first, "device"))
     account.gpu = device->at("name");

@@ -53,6 +53,14 @@ struct StepAudit {
   Names unused_everywhere;
 };
 
+/// Two collectives met that had different parameters in one place.
+struct Mixing {
+  std::int64_t step = 0;
+  std::string operation;
+  Names parameters; ///< One of each rank's.
+  Places places;
+};
+
 struct Account {
   enum class End : std::uint8_t { finished, stopped, mismatch, abandoned, deadlock, idle, timeout };
   End end = End::finished;
@@ -63,6 +71,7 @@ struct Account {
   /// The ranks when one first ended a step while another waited for it; empty if none did.
   std::vector<RankAccount> parting;
   std::vector<StepAudit> audits;
+  std::optional<Mixing> mixing; ///< The first.
   /// Of a timed run: each step's seconds, with the same seed at the same position.
   std::vector<double> seconds_default;
   std::vector<double> seconds_find_unused;

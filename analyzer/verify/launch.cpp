@@ -38,6 +38,8 @@ Json runJson(const RunPlan &run) {
           {"short_epochs", short_epochs},
           {"kind", run.kind},
           {"setting", name(run.setting)},
+          {"strategy", name(run.strategy)},
+          {"sharding", run.options.strategy},
           {"steps", run.steps},
           {"witness", witness},
           {"witness_ranks", run.world.ranks},

@@ -5,6 +5,7 @@
 
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/SetVector.h>
+#include <llvm/ADT/StringExtras.h>
 
 #include <cmath>
 #include <set>
@@ -122,6 +123,14 @@ private:
                    Cause::circumstances);
     if (account_.end != End::finished)
       return stall(name(Kind::hang), account_.end == End::idle ? Cause::job : Cause::ddp);
+    if (const auto &mixing = account_.mixing) {
+      seen_.outcome = name(Kind::mixed_parameters);
+      seen_.step = mixing->step;
+      seen_.notes = {{mixing->places.empty() ? Place() : mixing->places.front(),
+                      "one " + mixing->operation + " had `" +
+                          llvm::join(mixing->parameters, "` and `") + "` in the same place"}};
+      return Cause::ddp;
+    }
     for (const StepAudit &audit : account_.audits)
       if (!audit.differs.empty()) {
         seen_.outcome = name(Kind::silent_divergence);
@@ -168,6 +177,10 @@ private:
       return "";
     // Capture ran the witness's steps without an error, so there it is DDP that raises.
     if (cause == Cause::backward && run_.expected && seen_.steps_run <= std::ssize(run_.witness))
+      return "";
+    // FSDP and DeepSpeed raise from Python, and so does an operator that meets a shard.
+    if (run_.strategy != Strategy::ddp && run_.expected == Kind::rejected_call &&
+        account_.end == End::stopped && seen_.steps_run <= std::ssize(run_.witness))
       return "";
     if (account_.end == End::idle)
       return "a rank is idle outside any collective; --stall-timeout waits longer for it";

@@ -49,6 +49,7 @@ void planReplay(const Analysis &analysis, RunPlan &run) {
   const Verdict &verdict = analysis.verdict(run.setting);
   run.predicted = verdict.result;
   run.world = graph.world;
+  run.strategy = strategyOf(graph);
   run.is_compiled =
       llvm::any_of(graph.gaps, [](const Gap &gap) { return gap.kind == Gap::Kind::compiled; });
   if (verdict.failures.empty())

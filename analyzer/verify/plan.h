@@ -31,6 +31,7 @@ struct RunPlan {
   TargetOptions options;
   std::string overlay;
   Setting setting = Setting::plain;
+  Strategy strategy = Strategy::ddp;
   int steps = 0;
   bool timed = false;
   std::vector<ReplayedStep> witness;

@@ -94,8 +94,9 @@ private:
     word.resize(kStatusWidth, ' ');
     const Result predicted = report_.verdict(seen.setting).result;
     out_ << (seen.setting == report_.setting ? "> " : "  ") << std::left << std::setw(kSettingWidth)
-         << name(seen.setting) << painted(colour_, kStyles.at(status), word) << "predicted \""
-         << wordFor(predicted) << "\"; " << printable(describeRun(seen)) << '\n';
+         << report_.labelOf(report_.verdict(seen.setting))
+         << painted(colour_, kStyles.at(status), word) << "predicted \"" << wordFor(predicted)
+         << "\"; " << printable(describeRun(seen)) << '\n';
     if (seen.status == Status::contradicted)
       out_ << kIndent << "The prediction was wrong. That is a bug in ddplint: trust this run.\n";
     if (!seen.reason.empty())

@@ -27,12 +27,13 @@ def check(
     *,
     find_unused_parameters: bool = False,
     static_graph: bool = False,
+    strategy: str | None = None,
     loss: Sequence[str | int] = (),
     select: Sequence[str] = (),
     ignore: Sequence[str] = (),
     timeout: int = 600,
 ) -> Report:
-    """Predict what DistributedDataParallel will do with `model`.
+    """Predict what DistributedDataParallel will do with `model`, or a sharded `strategy` such as "fsdp2".
 
     `step(model)` returns one batch's loss; example inputs may stand in its place. Without `step`,
     `model` is a function that returns both. They are copied to another process, so nothing here
@@ -47,6 +48,7 @@ def check(
     name = type(model).__name__ if is_module else getattr(model, "__name__", "job")
     options = ["--isolated", "--no-cache", f"--python={sys.executable}", f"--timeout={timeout}"]
     options += ["--find-unused-parameters"] * find_unused_parameters + ["--static-graph"] * static_graph
+    sharding = [f"--strategy={strategy}"] if strategy else []
     for option, values in (("loss", loss), ("select", select), ("ignore", ignore)):
         options += [f"--{option}={value}" for value in values]
 
@@ -59,7 +61,8 @@ def check(
                 "pass check() one function that builds and returns the model and the step"
             ) from error
         graph = os.path.join(folder, "graph.json")
-        answer = _run([handover.TARGET, *options, "--output-format=json", f"--save-graph={graph}"], variables)
+        outputs = ["--output-format=json", f"--save-graph={graph}"]
+        answer = _run([handover.TARGET, *options, *sharding, *outputs], variables)
         (target,) = json.loads(answer)["targets"]
         if "error" in target:
             raise CheckError(f"cannot check {name}: {target['error']}")

@@ -16,6 +16,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("targets", nargs="+")
     parser.add_argument("--weights", choices=("auto", "hollow", "real"), default="auto")
+    parser.add_argument("--strategy", default="")
     parser.add_argument("--loss", action="append", default=[])
     parser.add_argument("--overlay", action="append", default=[], help="one for each target, or none")
     parser.add_argument("--timeout", type=float, default=600)
@@ -39,7 +40,7 @@ def main() -> None:
     from ddplint.explore.protocol import Job
 
     pairs = zip(args.targets, args.overlay or [""] * len(args.targets), strict=True)
-    jobs = [Job(target, args.weights, tuple(args.loss), overlay) for target, overlay in pairs]
+    jobs = [Job(target, args.weights, tuple(args.loss), overlay, args.strategy) for target, overlay in pairs]
     capture_all(jobs, args.folder, args.timeout)
     os._exit(0)  # Tearing torch down takes longer than many captures.
 

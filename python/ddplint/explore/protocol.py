@@ -114,6 +114,8 @@ class Job:
     weights: Weights = "auto"
     loss: tuple[str, ...] = ()
     overlay: str = ""
+    sharding: str = ""
+    """The strategy to shard its model by, in place of DDP."""
 
 
 @dataclass(frozen=True)

@@ -99,11 +99,16 @@ class Cargo:
                 portions.label(gradient, tracked.key)
 
     def of(self, call: Call) -> list[Portion]:
+        """Ask once for each call: the tensors that it overwrites lose their labels."""
         if self._unit is not None:
             return self._unit
-        if not self.follows_gradients or call.reduction not in _SUMS:
+        if not self.follows_gradients:
             return []
         found = portions.joined(call.sent)
+        for tensor in call.received if call.operation not in ("all_reduce", "reduce") else ():
+            portions.put(tensor, [])
+        if call.reduction not in _SUMS:
+            return []
         # A hook on the parameter itself gets the gradient before anything here has seen it.
         leaf = getattr(torch_private.current_node(), "variable", None)
         tracked = self.parameters.by_tensor.get(id(leaf))

@@ -74,14 +74,9 @@ class ValueMode(DispatchMode):
 
     def _compute_each(self, func: Any, op: Operator, args: Any, kwargs: Any) -> Any:
         """A list may mix real and hollow tensors, and one's facts must not reach the others."""
-        lengths = {len(value) for value in (*args, *kwargs.values()) if isinstance(value, list) and value}
-        if len(lengths) != 1:
-            return self._compute(func, op, args, kwargs)
         results: list[torch.Tensor] = []
-        for index in range(lengths.pop()):
-            own = [_at(index, name, value) for name, value in zip(op.arguments, args, strict=False)]
-            own_kwargs = {name: _at(index, name, value) for name, value in kwargs.items()}
-            results += self._compute(func, op, tuple(own), own_kwargs) or ()
+        for own_args, own_kwargs in op.by_position(args, kwargs):
+            results += self._compute(func, op, own_args, own_kwargs) or ()
         return results if op.returns else None
 
     def _compute(self, func: Any, op: Operator, args: Any, kwargs: Any) -> Any:
@@ -160,11 +155,6 @@ def _communicate(func: Any, args: Any, kwargs: Any) -> Any:
     for tensor in taint.tensors_in(args):  # A collective's schema does not say which of them it writes.
         history.forget_bytes(taint.facts(tensor))
     return result
-
-
-def _at(index: int, name: str, value: Any) -> Any:
-    """A foreach operator's argument, for one position of its lists. `scalars` may be a tensor."""
-    return value[index : index + 1] if isinstance(value, list) or name == "scalars" else value
 
 
 def _device_of(known: list[taint.Facts]) -> int | None:

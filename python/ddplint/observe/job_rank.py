@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from typing import Any
 
 from torch import nn
 
@@ -12,7 +13,7 @@ from ddplint.observe.hollow import mark_hollow
 from ddplint.observe.python_draws import PythonDraws
 from ddplint.observe.session import Session
 from ddplint.patches import stand_ins
-from ddplint.programs import errors, seeds
+from ddplint.programs import errors, seeds, sharded_job
 from ddplint.programs import job as job_loader
 from ddplint.programs.job_program import JobProgram
 
@@ -31,7 +32,12 @@ def serve(job: Job, assignment: Assignment, draws: PythonDraws) -> None:
         session.world.join_for_job()
         seeds.seed_everything(0)
         model, step = job_loader.load(job, lambda: seeds.seed_everything(0))
-        wrapper = session.wrappers.wrap_job(model)
+        wrapper: Any = model
+        if job.sharding:
+            session.strategies.uses.has_own_sharding = False
+            wrapper, step = sharded_job.shard(model, step, job.sharding)
+        elif not session.strategies.models.is_sharded(model):
+            wrapper = session.wrappers.wrap_job(model)
     except BaseException as error:
         assignment.link.send("failed", errors.describe(error, "job").text)
         return

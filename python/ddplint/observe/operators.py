@@ -96,6 +96,19 @@ class Operator:
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         return {**self.defaults, **dict(zip(self.arguments, args, strict=False)), **kwargs}
 
+    def by_position(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[tuple[Any, dict[str, Any]]]:
+        """A foreach call's arguments for each position of its lists; any other call's as they are."""
+        lengths = {len(value) for value in (*args, *kwargs.values()) if isinstance(value, list) and value}
+        if not self.is_foreach or len(lengths) != 1:
+            return [(args, kwargs)]
+        return [
+            (
+                tuple(_at(index, name, value) for name, value in zip(self.arguments, args, strict=False)),
+                {name: _at(index, name, value) for name, value in kwargs.items()},
+            )
+            for index in range(lengths.pop())
+        ]
+
     def uses_generator(self, arguments: dict[str, Any]) -> bool:
         return self.is_random or (self.is_seeded and bool(arguments.get(_RANDOM_INSIDE[self.key])))
 
@@ -103,6 +116,11 @@ class Operator:
         if self.key in _BATCH_NORMS and self.bind(args, kwargs)[_BATCH_NORMS[self.key]]:
             return _in_training(self)
         return self
+
+
+def _at(index: int, name: str, value: Any) -> Any:
+    """`scalars` may be a tensor."""
+    return value[index : index + 1] if isinstance(value, list) or name == "scalars" else value
 
 
 @functools.cache

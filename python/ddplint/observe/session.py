@@ -88,6 +88,7 @@ class Session:
         for part in (self.world, self.assignments, self.wrappers, self.runs, lightning, threads):
             part.install()
         self.strategies.install(program)
+        self.strategies.on_forward = self._on_forward
         self.runs.on_unrecorded = self.strategies.on_early_backward
         torch_private.load_in_process()
         torch_private.skip_truncated_normal(is_hollow)
@@ -139,12 +140,15 @@ class Session:
                 event["parameters"] = [key for key in event["parameters"] if key not in fields["parameters"]]
         self.assignments.forget()
 
-    def _on_call(self, call: Any, wrapper: Any, args: Any, kwargs: Any) -> Any:
+    def _on_forward(self, model: nn.Module) -> None:
         if torch.is_grad_enabled():
             if sys.gettrace() is None:
                 self.tracer.trace_from_now()
             if self._steps == 0:
-                self._note_eval_mode(wrapper.module)
+                self._note_eval_mode(model)
+
+    def _on_call(self, call: Any, wrapper: Any, args: Any, kwargs: Any) -> Any:
+        self._on_forward(wrapper.module)
         # The middle of a deep accumulation is left out where nothing will be judged by it.
         is_early = self.program.backwards >= 2 and (not self._steps or self._pause_after is not None)
         return self.repeats.forward(call, wrapper, args, kwargs, is_early and not self.program.has_own_steps)

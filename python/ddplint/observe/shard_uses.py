@@ -32,6 +32,8 @@ _LIBRARIES = (
 class ShardUses:
     def __init__(self, cargo: Cargo) -> None:
         self.cargo, self.parameters = cargo, cargo.parameters
+        self.has_own_sharding = True
+        """If not, ddplint shards the model, after the job has made its optimizer."""
         self._whole = WeakIdKeyDictionary()
         """The slot that each parameter had before it was sharded."""
         self._made_at = WeakIdKeyDictionary()
@@ -45,7 +47,7 @@ class ShardUses:
         self._made_at[optimizer] = here()
 
     def before_sharding(self, model: nn.Module) -> None:
-        for module in model.modules():
+        for module in model.modules() if self.has_own_sharding else ():
             for attribute, tensor in own_parameters(module).items():
                 if tensor is not None and not taint.wraps_tensors(type(tensor)):
                     self._whole[tensor] = Slot(module, attribute)

@@ -7,10 +7,9 @@ so that its first step is seen whole.
 
 from __future__ import annotations
 
-import sys
+from collections.abc import Callable
 from typing import Any
 
-import torch
 import torch.distributed as dist
 from torch import nn
 
@@ -31,6 +30,7 @@ class Strategies:
         self.models = Models()
         self.cargo = self.world.backend.cargo = wrappers.gradients.cargo
         self.uses = ShardUses(self.cargo)
+        self.on_forward: Callable[[nn.Module], None] = lambda model: None
         self._fields: dict[int, Fields] = {}
         """Of each model's entry among the wrappers, by its id."""
 
@@ -80,11 +80,10 @@ class Strategies:
         self._fields[identity].update(vars(sharding))
         return self._fields[identity]
 
-    def _on_call(self, args: Any, kwargs: Any) -> None:
+    def _on_call(self, module: nn.Module, args: Any, kwargs: Any) -> None:
         if not self.recorder.active:
             return
-        if torch.is_grad_enabled() and sys.gettrace() is None:
-            self.wrappers.tracer.trace_from_now()
+        self.on_forward(module)
         with unobserved():
             found = (each.tensor for each in outputs.find((args, kwargs)))
             inputs = [tensor for tensor in found if not isinstance(tensor, nn.Parameter)]

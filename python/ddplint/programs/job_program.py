@@ -29,7 +29,7 @@ class JobProgram(Program):
 
     def run(self, wrapper: Any, step: Step) -> NoReturn:
         if self.watches_counters:
-            self._counters = Counters([wrapper.module, step], self.observer.variation)
+            self._counters = Counters([getattr(wrapper, "module", wrapper), step], self.observer.variation)
         self.is_training = True
         self.observer.begin_training()
         while True:

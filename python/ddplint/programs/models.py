@@ -57,8 +57,8 @@ class Models:
         self.before_sharding: Callable[[nn.Module], None] = lambda module: None
         self.on_model: Callable[[Model], None] = lambda model: None
         """A model is told again after a further part of it has been sharded."""
-        self.on_call: Callable[[Any, Any], None] = lambda args, kwargs: None
-        self.is_watching = self.has_called = False
+        self.on_call: Callable[[nn.Module, Any, Any], None] = lambda module, args, kwargs: None
+        self.is_watching = False
         self._alive: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
         self._shardings: dict[int, tuple[nn.Module, Sharding]] = {}
         """By the module's id, the latest last. The module is held so that its id is not reused."""
@@ -123,8 +123,8 @@ class Models:
             return call(module, *args, **kwargs)
         if torch.is_grad_enabled():
             self.program.before_forward()
-        self.on_call(args, kwargs)
-        self.has_called, self._depth = True, 1
+        self.on_call(module, args, kwargs)
+        self._depth = 1
         self.program.forward_depth += 1
         try:
             return call(module, *args, **kwargs)

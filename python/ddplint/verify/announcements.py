@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ddplint.host.ledger import ANY_RANK
+from ddplint.observe.cargo import Cargo
 from ddplint.observe.sites import TORCH_FOLDER
 from ddplint.patches import torch_private
 from ddplint.verify.places import current_places
@@ -24,8 +25,8 @@ _PURPOSES = {
 
 
 class Announcements:
-    def __init__(self, post: Callable[..., None], groups: dict[Any, Group]) -> None:
-        self.post, self.groups = post, groups
+    def __init__(self, post: Callable[..., None], groups: dict[Any, Group], cargo: Cargo) -> None:
+        self.post, self.groups, self.cargo = post, groups, cargo
         self.last_forward: list[dict[str, Any]] = []
         """Stands in for the line of a backward that ddplint runs on a returned loss."""
 
@@ -35,6 +36,7 @@ class Announcements:
     def _announce(self, func: Any, run: Callable[[], Any], args: Any, kwargs: Any) -> Any:
         with torch_private.unobserved():
             call = calls.describe(func, args, kwargs)
+            carries = [(begin, end, key.name) for begin, end, key in self.cargo.of(call)]
         group = self.groups.get(call.process_group)
         if group is None:
             return run()  # The job made this group by hand, so who belongs to it is not known.
@@ -53,6 +55,7 @@ class Announcements:
             signature=call.payload if call.is_message else f"{call.operation} {call.payload}",
             operation=call.operation,
             payload=call.payload,
+            carries=carries,
             purpose=purpose,
             places=places or self.last_forward,
             at_forward=not places,

@@ -69,6 +69,8 @@ class Auditor:
     ) -> None:
         self.audit, self.device, self.channel, self.post, self.leads = audit, device, channel, post, leads
         self.parameters = Parameters()
+        self.compares_gradients = True
+        """Without DDP, `.grad` may be a shard, or be reduced only inside the optimizer."""
         self.steps_ended = 0
         self.diverged_at: int | None = None
         """How many steps had ended when gradients were first found to differ."""
@@ -137,6 +139,7 @@ class Auditor:
         self.program.after_update(optimizer)
 
     def _digest(self, parameters: list[Tracked]) -> None:
+        parameters = parameters if self.compares_gradients else []
         fresh = {_slot(t): t.tensor.grad for t in parameters if _slot(t) not in self._digested}
         present = [(slot, gradient) for slot, gradient in fresh.items() if gradient is not None]
         present += [(_LOSS, loss) for loss in self._losses]

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from torch import nn
 
 from ddplint.explore.protocol import Job
 from ddplint.host import overlay
 from ddplint.observe.python_draws import PythonDraws
-from ddplint.programs import archive
+from ddplint.programs import archive, sharded_job
 from ddplint.programs import job as job_loader
 from ddplint.programs.job_program import JobProgram
 from ddplint.programs.seeds import seed_everything
@@ -24,15 +24,20 @@ def run_job(plan: Plan, index: int, cluster: Cluster, draws: PythonDraws, number
     rank = Rank(plan, index, cluster, number, cluster.local_ranks, draws)
     rank.program = program = JobProgram(rank, number, watches_counters=rank.replay.jumps)
     try:
+        rank.strategies.install(program)
         rank.world.join_for_job()
         if rank.run.overlay:
             overlay.install(rank.run.overlay)
         wrappers = Wrappers(rank.placement.place, rank.watch)
         with rank.placement:
             model, step = _load(rank)
-            wrapper = wrappers.wrap(model, rank.run.setting)
+            wrapper: Any = model
+            if rank.run.sharding:
+                wrapper, step = sharded_job.shard(model, step, rank.run.sharding)
+            elif rank.run.strategy == "ddp":
+                wrapper = wrappers.wrap(model, rank.run.setting)
             if not rank.run.timed:
-                with rank.replay.steering():
+                with rank.replay.steering(), rank.strategies.following():
                     program.run(wrapper, step)
             rank.post("step", number=1)
             rank.post("timed", **time_settings(wrappers, wrapper, step, rank.device, rank.run.steps))

@@ -22,6 +22,10 @@ class Run:
     target: str
     kind: str = "job"
     setting: str = "default"
+    strategy: str = "ddp"
+    """As capture found it."""
+    sharding: str = ""
+    """The strategy that ddplint is to shard a job's model by."""
     steps: int = 8
     witness: list[dict[str, Any]] = field(default_factory=list)
     """The first steps: each has its `number`, `skipped`, and for its `ranks` a `seed` and `steers`."""

@@ -30,6 +30,7 @@ from ddplint.verify.places import current_places, describe_places
 from ddplint.verify.plan import Plan
 from ddplint.verify.replay import Replay
 from ddplint.verify.runtime import Audit, AuditError, Runtime, find_library
+from ddplint.verify.strategies import Strategies
 from ddplint.world.placement import CpuForCuda, FollowModel
 from ddplint.world.real import RealWorld
 
@@ -60,7 +61,8 @@ class Rank:
         self.world.on_rank_read = self.world.depends_on_rank
         self.variation = draws.variation = Variation(self.world.depends_on_rank)
         self.replay = Replay(self.run.witness, self.run.witness_ranks, rank, self.variation)
-        self.announcements = Announcements(self.post, self.world.groups)
+        self.strategies = Strategies(self.run.strategy)
+        self.announcements = Announcements(self.post, self.world.groups, self.strategies.cargo)
         self.placement = FollowModel(self.device) if cluster.gpus else CpuForCuda()
         stand_ins.listener.refuse = self.world.refuse
         draws.rank = rank
@@ -81,6 +83,8 @@ class Rank:
         if not self.run.timed:
             self.announcements.install()
             self.auditor.install(self.program)
+            self.auditor.compares_gradients = self.run.strategy == "ddp"
+            self.strategies.on_joined()
 
     def _backend_timeout(self) -> timedelta:
         return timedelta(seconds=2 * self.run.timeout)  # The referee's comes first.
@@ -119,7 +123,7 @@ class Rank:
         pass
 
     def trains(self, optimizer: Any) -> bool:
-        known = self.auditor.parameters.by_tensor
+        known = self.auditor.parameters.by_tensor | self.strategies.cargo.parameters.by_tensor
         return any(id(tensor) in known for group in optimizer.param_groups for tensor in group["params"])
 
     def begin_training(self) -> None:

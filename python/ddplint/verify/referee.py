@@ -7,6 +7,7 @@ own, and its all-reduce never runs beside one of the job's that is stuck.
 
 from __future__ import annotations
 
+import itertools
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -44,6 +45,8 @@ class Referee:
         self._heard_at = time.monotonic()
         self._deadline = self._heard_at + timeout
         self._collectives: list[Message] = []
+        self._carried: dict[int, list[tuple[int, int, str]]] = {}
+        self._mixing: Message | None = None
         self._names: dict[str, None] = {}
         self._names_sent = 0
         self._called_off = 0
@@ -74,6 +77,7 @@ class Referee:
             "ranks": [self._describe(index) | rank.facts for index, rank in enumerate(self.ranks)],
             "parting": self._parting,
             "audits": self._audits,
+            "mixing": self._mixing,
         }
 
     def _listen(self) -> bool:
@@ -95,11 +99,12 @@ class Referee:
         if kind == "collective":
             group, members, signature = (message.pop(key) for key in ("group", "members", "signature"))
             sends, peer, number = message.pop("sends"), message.pop("peer"), len(self._collectives)
+            self._carried[number] = message.pop("carries")
+            self._collectives.append(message | {"step": rank.step})
             if sends is None:
-                self.ledger.issue(index, group, members, signature, number)
+                self._compare_carried(self.ledger.issue(index, group, members, signature, number))
             else:
                 self.ledger.message(index, group, sends, peer, signature, number)
-            self._collectives.append(message | {"step": rank.step})
         elif kind == "step":
             rank.step, rank.steps_run = message["number"], rank.steps_run + 1
         elif kind == "arrived":
@@ -116,6 +121,15 @@ class Referee:
             self._audits.append(message)
         else:
             rank.facts[kind] = message
+
+    def _compare_carried(self, met: list[int]) -> None:
+        """Collectives of one size meet whichever parameters they hold."""
+        for first, second in itertools.combinations([self._carried.pop(number) for number in met], 2):
+            pairs = () if self._mixing or first == second else itertools.product(first, second)
+            for (begin, end, name), (other_begin, other_end, other) in pairs:
+                if name != other and begin < other_end and other_begin < end:
+                    self._mixing = self._collectives[met[0]] | {"parameters": [name, other]}
+                    return
 
     def _call_meetings(self) -> None:
         present = [index for index, rank in enumerate(self.ranks) if rank.meeting]

@@ -39,11 +39,13 @@ class AuditedScript(ScriptProcess):
             program.loaders.install()
         self._own_flags: dict[str, bool] | None = None
         Wrappers(self._before_wrap, rank.watch)
+        rank.strategies.install(program)
         rank.world.on_claim = self._become_rank
         self.start(rank.world)
         self._modes = contextlib.ExitStack()
         self._modes.enter_context(rank.placement)
         self._modes.enter_context(rank.replay.steering())
+        self._modes.enter_context(rank.strategies.following())
 
     def _become_rank(self) -> None:
         self.claim()

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import torch
 
-from ddplint.observe import history, portions, taint
+from ddplint.observe import history, taint
 from ddplint.observe.hollow import is_hollow
 from ddplint.world.calls import Call
 
@@ -101,8 +101,6 @@ def spread_facts(call: Call, is_ddps_own: bool) -> None:
     bits = functools.reduce(int.__or__, map(taint.of, call.sent), 0)
     for tensor in call.received:
         facts = taint.facts(tensor)
-        if call.operation not in ("all_reduce", "reduce"):
-            portions.put(tensor, [])
         if is_ddps_own:  # Were a weight to count as agreed, so would every gradient that it goes into.
             facts.bits &= ~_RANK_SPECIFIC
         elif call.operation in _SAME_ON_ALL_RANKS:

@@ -146,6 +146,20 @@ Splice removeKeyword(const Syntax &keyword) {
           text.size() - after.size(), ""};
 }
 
+Splices removeStatement(const Syntax &statement) {
+  const Source &source = *statement.source;
+  const std::size_t start = source.lineStart(statement.begin);
+  if (statement.parent->all(statement.field).size() == 1 ||
+      start + source.indentAt(start).size() != statement.begin)
+    return {};
+  llvm::StringRef rest = llvm::StringRef(source.text).drop_front(statement.end).ltrim(" \t");
+  if (startsWith(rest, "#"))
+    return {{&source, statement.begin, source.text.size() - rest.size(), ""}};
+  if (!rest.consume_front(source.newline()))
+    return {};
+  return {{&source, start, source.text.size() - rest.size(), ""}};
+}
+
 std::string freshName(const Syntax &node, const std::string &wanted) {
   const Syntax *scope = node.isFunction() ? &node : node.enclosingFunction();
   if (scope == nullptr)

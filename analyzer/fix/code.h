@@ -30,6 +30,9 @@ Splices addTerm(const Syntax &expression, const std::string &term);
 /// Gives `call` the argument `name=value`, in place of the one it may have.
 Splice setKeyword(const Syntax &call, const std::string &name, const std::string &value);
 Splice removeKeyword(const Syntax &keyword);
+/// Deletes `statement` and keeps its comment. Gives no edit if it is alone in its block, or shares
+/// its line with another statement.
+Splices removeStatement(const Syntax &statement);
 
 /// `wanted`, with a number if the function around `node` already uses that name.
 std::string freshName(const Syntax &node, const std::string &wanted);

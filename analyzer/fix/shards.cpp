@@ -24,13 +24,6 @@ std::vector<std::string> modelsAfter(const Syntax &call) {
   return models;
 }
 
-Splice removeStatement(const Syntax &statement) {
-  const Source &source = *statement.source;
-  const std::size_t end = source.text.find('\n', statement.end);
-  return {&source, source.lineStart(statement.begin),
-          end == std::string::npos ? source.text.size() : end + 1, ""};
-}
-
 /// Takes the module `unit`, and those inside it, out of what the code around `root` shards.
 Splices stopSharding(const Syntax &root, const std::string &unit) {
   const auto names_unit = [&](const Syntax *node) {
@@ -46,12 +39,13 @@ Splices stopSharding(const Syntax &root, const std::string &unit) {
     const Syntax *units =
         statement.parent->kind == "For" ? statement.parent->child("iter") : nullptr;
     if (units != nullptr && (units->kind == "Tuple" || units->kind == "List")) {
-      for (const Syntax *element : llvm::make_filter_range(units->all("elts"), names_unit))
-        merge(splices, {removeKeyword(*element)});
+      for (const Syntax *element : units->all("elts"))
+        if (names_unit(element))
+          merge(splices, {removeKeyword(*element)});
     } else if (names_unit(units) && statement.parent->all("body").size() == 1) {
-      merge(splices, {removeStatement(*statement.parent)});
+      merge(splices, removeStatement(*statement.parent));
     } else if (names_unit(call->child("args"))) {
-      merge(splices, {removeStatement(statement)});
+      merge(splices, removeStatement(statement));
     }
   }
   return splices;

@@ -55,22 +55,6 @@ Splices renameWrapper(const Syntax &statement, const std::string &wrapper,
   return splices;
 }
 
-/// Deletes `statement` and keeps its comment. Gives no edit if it is alone in its block, or shares
-/// its line with another statement.
-Splices removeStatement(const Syntax &statement) {
-  const Source &source = *statement.source;
-  const std::size_t start = source.lineStart(statement.begin);
-  if (statement.parent->all(statement.field).size() == 1 ||
-      start + source.indentAt(start).size() != statement.begin)
-    return {};
-  llvm::StringRef rest = llvm::StringRef(source.text).drop_front(statement.end).ltrim(" \t");
-  if (startsWith(rest, "#"))
-    return {{&source, statement.begin, source.text.size() - rest.size(), ""}};
-  if (!rest.consume_front(source.newline()))
-    return {};
-  return {{&source, start, source.text.size() - rest.size(), ""}};
-}
-
 } // namespace
 
 Proposal registerContainer(const Subject &subject, const Finding &finding) {

@@ -106,7 +106,7 @@ class ShardUses:
         return origin and {"type": "raise", "origin": origin, "message": message, "stack": stack_of(error)}
 
     def _is_ungathered(self, tensor: torch.Tensor) -> bool:
-        """FSDP1 leaves a flat piece or a view of its unit's shard in the module, and ZeRO-3 an empty tensor."""
+        """FSDP1 leaves a flat piece or a view of its shard in the module, and ZeRO-3 an empty tensor."""
         with unobserved():
             if taint.wraps_tensors(type(tensor)) or tensor.layout is not torch.strided:
                 return False

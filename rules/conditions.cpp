@@ -50,39 +50,49 @@ Contrast contrastOf(const std::map<int, StepSet> &counts, const StepGroups &grou
   return contrast;
 }
 
-/// How well a test explains the groups; 0 if not at all.
-int scoreOf(const Graph &graph, const Variation::Test &test, const StepGroups &groups,
-            bool controls) {
+/// What speaks for a test as the one that parts two groups of steps, with the strongest sign first.
+struct Signs {
+  bool is_reached_by_both = false; ///< A test that only one side reaches is a consequence.
+  bool differs = false;            ///< Otherwise it went both ways within one step.
+  bool separates = false;          ///< How it went tells which group a step is in.
+  bool decides_the_place = false;  ///< It is above the place, and only one side enters it.
+  bool reads_what_varies = false;  ///< A draw, the data, the rank or the step is read on its line.
+  bool is_above_the_place = false;
+  int nearness = 0;
+
+  auto operator<=>(const Signs &) const = default;
+};
+
+/// Empty if the test explains nothing.
+std::optional<Signs> signsOf(const Graph &graph, const Variation::Test &test,
+                             const StepGroups &groups, Id near) {
   const Contrast taken = contrastOf(test.taken, groups);
   const Contrast not_taken = contrastOf(test.not_taken, groups);
-  const bool differs = taken.differs || not_taken.differs;
-  // Where the steps do not differ at all, the branch went both ways within one step.
-  if (!(taken.reached[0] || taken.reached[1]) || (!differs && !controls))
-    return 0;
-  // A test that only one side reaches is a consequence, not the cause.
-  const bool reached_by_both = taken.reached[0] && taken.reached[1];
-  const bool separates = taken.separates || not_taken.separates;
-  const bool opposes = taken.opposes || not_taken.opposes;
-  const bool varies = groups.meetsAny(test.line_varies);
+  const int distance = linesAbove(graph, test.site, near, test.last_line);
+  const Signs signs{.is_reached_by_both = taken.reached[0] && taken.reached[1],
+                    .differs = taken.differs || not_taken.differs,
+                    .separates = taken.separates || not_taken.separates,
+                    .decides_the_place = distance != kFar && (taken.opposes || not_taken.opposes),
+                    .reads_what_varies = groups.meetsAny(test.line_varies),
+                    .is_above_the_place = distance != kFar,
+                    .nearness = -distance};
+  if (!(taken.reached[0] || taken.reached[1]) || !(signs.differs || signs.is_above_the_place))
+    return std::nullopt;
   // A library that fills a cache makes the first step differ, whichever group that is in.
-  if (graph.files[test.site->file].library && !controls && !varies &&
-      !(reached_by_both && separates))
-    return 0;
-  return 1 + (reached_by_both ? 8 : 0) + (differs ? 4 : 0) + (controls ? 3 : 0) +
-         (separates ? 4 : 0) + (controls && opposes ? 4 : 0) + (varies ? 4 : 0);
+  if (graph.files[test.site->file].library && !signs.is_above_the_place &&
+      !signs.reads_what_varies && !(signs.is_reached_by_both && signs.separates))
+    return std::nullopt;
+  return signs;
 }
 
 Id findBranch(const Graph &graph, const Variation &variation, const StepGroups &groups, Id near) {
   Id best = kNone;
-  std::pair<int, int> best_rank{0, 0};
-  for (const Variation::Test &test : variation.tests) {
-    const int distance = linesAbove(graph, test.site, near, test.last_line);
-    if (const std::pair rank{scoreOf(graph, test, groups, distance != kFar), -distance};
-        rank > best_rank) {
-      best_rank = rank;
+  std::optional<Signs> strongest;
+  for (const Variation::Test &test : variation.tests)
+    if (const std::optional<Signs> signs = signsOf(graph, test, groups, near); signs > strongest) {
+      strongest = signs;
       best = test.stack;
     }
-  }
   return best;
 }
 
@@ -103,24 +113,29 @@ const Choice *firstChoice(const Variation::Source &source, const StepGroups &gro
   return nullptr;
 }
 
-/// The varying value nearest above the branch; failing that, one that the groups disagree on.
+/// A clock that only one side had steered, or else the varying value nearest above the branch.
+/// One from elsewhere counts only if the groups disagree on it.
 const Choice *findCause(const Graph &graph, const Variation &variation, const StepGroups &groups,
                         Id target) {
-  const Variation::Source *best = nullptr;
-  std::pair<int, bool> best_rank{kFar + 1, true};
+  const Choice *best = nullptr;
+  std::tuple<bool, int, bool> best_rank{true, kFar, true};
   for (const Variation::Source &source : variation.sources) {
-    const int distance = linesAbove(graph, source.site, target);
-    const auto occurs = [&](const auto &outcome) { return groups.meetsAny(outcome.second); };
-    if (source.site == nullptr || distance > best_rank.first ||
-        llvm::none_of(source.outcomes, occurs))
+    const Choice *choice = source.site != nullptr ? firstChoice(source, groups) : nullptr;
+    if (choice == nullptr)
       continue;
-    if (const std::pair rank{distance, ownOutcomes(source, groups) == std::array{false, false}};
-        rank < best_rank) {
+    const bool differs = ownOutcomes(source, groups) != std::array{false, false};
+    const bool is_clock = choice->source == Choice::Source::clock;
+    const bool is_steered = llvm::any_of(source.choices, [&](const auto &each) {
+      return each.second->evidence == Choice::Evidence::steered &&
+             groups.has(0, each.first) != groups.has(1, each.first);
+    });
+    if (const std::tuple rank{!is_clock, linesAbove(graph, source.site, target), !differs};
+        rank < best_rank && (!is_clock || is_steered)) {
       best_rank = rank;
-      best = &source;
+      best = choice;
     }
   }
-  return best != nullptr ? firstChoice(*best, groups) : nullptr;
+  return best;
 }
 
 /// The test that reads a draw in its function, which may be a generator and so on no use's stack.
@@ -238,8 +253,9 @@ const Condition &ConditionFinder::find(const std::vector<Id> &these, const std::
 std::string describe(const Condition &condition) {
   if (condition.cause == nullptr)
     return "this does not always go the same way";
-  static constexpr std::array kSources{"how the model is called", "the rank", "the step",
-                                       "a random draw",           "the data", "the other ranks"};
+  static constexpr std::array kSources{
+      "how the model is called", "the rank",       "the step", "a random draw", "the data",
+      "each rank's own clock",   "the other ranks"};
   std::string text = std::string("this depends on ") +
                      kSources.at(static_cast<std::size_t>(condition.cause->source));
   if (condition.probability > 0)

@@ -1,7 +1,25 @@
+#include "rules/conditions.h"
 #include "rules/evidence.h"
 #include "rules/strategies.h"
 
 namespace ddplint {
+namespace {
+
+Diagnosis raisedOnSomeRanks(Evidence &evidence, const Failure &failure, const Raise &raise) {
+  const std::string rank = "rank " + std::to_string(evidence.graph.world.ranks[failure.rank]);
+  Diagnosis diagnosis{.message = rank + " raises where rank 0 does not",
+                      .place = {raise.stack, "raised in here"},
+                      .notes = {statement(raise.message)},
+                      .help = "give every rank what this line needs, or keep it to those that have "
+                              "it; a file that another rank writes needs a barrier first"};
+  const Condition condition =
+      evidence.conditions.find({failure.step()}, {failure.witness.back().front()}, raise.stack);
+  if (condition.branch != kNone)
+    diagnosis.notes.push_back({condition.branch, describe(condition)});
+  return diagnosis;
+}
+
+} // namespace
 
 std::optional<Diagnosis> rejectedCall(Evidence &evidence, const Symptom &symptom) {
   if (!symptom.is(Rejection::raised))
@@ -18,6 +36,14 @@ std::optional<Diagnosis> rejectedCall(Evidence &evidence, const Symptom &symptom
     return Diagnosis{.message = "torch.distributed raises over this call",
                      .place = {raise.stack, "raised in here"},
                      .notes = {statement(raise.message)}};
+  if (raise.origin == Raise::Origin::wrapper)
+    return Diagnosis{.message = "this takes DDP's wrapper for the model inside it",
+                     .place = {raise.stack, "raised in here"},
+                     .notes = {statement(raise.message)},
+                     .help = "use the wrapper's `.module` for the model's own attributes, and both "
+                             "to save and to load its state_dict"};
+  if (raise.origin == Raise::Origin::rank)
+    return raisedOnSomeRanks(evidence, *symptom.failure, raise);
   return Diagnosis{
       .message = "torch.compile cannot make one graph of this, and fullgraph=True forbids several",
       .place = {raise.cause, "compiled here"},

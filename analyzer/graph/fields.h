@@ -52,6 +52,9 @@ void fields(Is<Attribute> auto &x, auto &&f) {
 void fields(Is<World> auto &x, auto &&f) {
   f({"size"}, x.size); f({"ranks_per_node"}, x.ranks_per_node); f({"ranks"}, x.ranks);
 }
+void fields(Is<Coverage> auto &x, auto &&f) {
+  f({"ended"}, x.ended); f({"epochs"}, x.epochs); f({"launch"}, x.launch); f({"launches"}, x.launches);
+}
 void fields(Is<Group> auto &x, auto &&f) {
   f({"id"}, x.id); f({"name"}, x.name); f({"members", Table::rank}, x.members);
   f({"backend"}, x.backend);
@@ -171,6 +174,7 @@ void fields(Is<Graph> auto &x, auto &&f) {
   f({"attributes"}, x.attributes); f({"wrappers"}, x.wrappers); f({"executions"}, x.executions);
   f({"steps"}, x.steps); f({"starts"}, x.starts); f({"limits"}, x.limits); f({"caveats"}, x.caveats);
   f({"short_epochs"}, x.short_epochs); f({"world"}, x.world); f({"groups"}, x.groups);
+  f({"coverage"}, x.coverage);
   f({"gaps"}, x.gaps);
 }
 // clang-format on

@@ -11,7 +11,8 @@ const char *name(Setting setting) {
 }
 
 const char *name(Choice::Source source) {
-  static constexpr std::array kNames{"configuration", "rank", "step", "chance", "data", "exchange"};
+  static constexpr std::array kNames{"configuration", "rank",  "step",    "chance",
+                                     "data",          "clock", "exchange"};
   return kNames.at(static_cast<std::size_t>(source));
 }
 

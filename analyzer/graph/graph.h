@@ -75,6 +75,14 @@ struct World {
   std::vector<int> ranks{0, 1};
 };
 
+/// How far a script was followed.
+struct Coverage {
+  bool ended = false;      ///< Some run reached its last line.
+  std::int64_t epochs = 0; ///< The last one whose end was crossed, counting from 1.
+  int launch = 1;          ///< Which of its command's launches this is.
+  int launches = 1;
+};
+
 /// A process group. One that is not listed has every rank, and a backend that takes anything.
 struct Group {
   enum class Backend : std::uint8_t { any, gloo, nccl };
@@ -199,11 +207,16 @@ struct GpuUse {
   Id stack = kNone;
 };
 
-/// torch's own code raised, in a step that nothing had steered or skipped ahead.
+/// A rank raised, and none of capture's shortcuts or stand-ins can be the cause.
 struct Raise {
-  /// `sharding` is a check of FSDP's or DeepSpeed's, and `shard` an operator that was given a
-  /// shard.
-  enum class Origin : std::uint8_t { distributed, compiler, sharding, shard };
+  enum class Origin : std::uint8_t {
+    distributed,
+    compiler,
+    sharding, ///< A check of FSDP's or DeepSpeed's.
+    shard,    ///< An operator that was given a shard.
+    wrapper,  ///< The job took DDP's wrapper for the model in it.
+    rank,     ///< Any error that the first rank does not have.
+  };
   Origin origin = Origin::distributed;
   std::string message;
   Id stack = kNone;
@@ -284,7 +297,7 @@ struct Execution {
 
 /// One thing that could have gone another way.
 struct Choice {
-  enum class Source : std::uint8_t { configuration, rank, step, chance, data, exchange };
+  enum class Source : std::uint8_t { configuration, rank, step, chance, data, clock, exchange };
   /// Ordered from strong to weak.
   enum class Evidence : std::uint8_t { proven, observed, steered, invented, forced };
   Source source = Source::chance;
@@ -380,6 +393,7 @@ struct Graph {
   /// The ranks' first states, for each configuration that the job can be launched in.
   std::vector<std::vector<Id>> starts;
   World world;
+  Coverage coverage;
   std::vector<Group> groups;
   std::vector<Gap> gaps;
 

@@ -43,7 +43,9 @@ Names spellings(Collective::Purpose) {
   return {"job", "constructor", "buffers", "batch_norm", "join", "new_group"};
 }
 Names spellings(GpuUse::Role) { return {"selected", "device_ids"}; }
-Names spellings(Raise::Origin) { return {"distributed", "compiler", "sharding", "shard"}; }
+Names spellings(Raise::Origin) {
+  return {"distributed", "compiler", "sharding", "shard", "wrapper", "rank"};
+}
 Names spellings(Strategy) { return allNames(Strategy::by_hand); }
 Names spellings(ShardUse::Kind) { return {"stale_update", "local_scale"}; }
 Names spellings(Gap::Kind) {

@@ -96,6 +96,8 @@ TargetReport buildReport(std::string target, const Analysis &analysis, Setting s
                       .steps_run = graph.steps.size(),
                       .executions = graph.executions.size(),
                       .world = graph.world};
+  if (is_script)
+    report.coverage = graph.coverage;
   if (isNewerThanTested(graph.torch_version))
     report.caveats.push_back(
         {.message =

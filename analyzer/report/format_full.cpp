@@ -7,8 +7,32 @@
 #include <iomanip>
 #include <ostream>
 
+#include <llvm/Support/MathExtras.h>
+
 namespace ddplint {
 namespace {
+
+std::string describeWorld(const World &world) {
+  std::string text = counted(world.size, "rank");
+  if (world.ranks_per_node < world.size)
+    text += " on " + counted(llvm::divideCeil(world.size, world.ranks_per_node), "node");
+  if (std::ssize(world.ranks) < world.size)
+    text += " (" + std::to_string(world.ranks.size()) + " run, for all the others too)";
+  return text;
+}
+
+std::string describeSchedule(const Coverage &coverage, std::int64_t last_step) {
+  const std::string epoch = "the end of epoch " + std::to_string(coverage.epochs);
+  std::string text = "up to step " + std::to_string(last_step);
+  if (coverage.ended)
+    text = coverage.epochs > 1 ? "to " + epoch + " and of the script" : "to the end of the script";
+  else if (coverage.epochs > 0)
+    text += " and to " + epoch;
+  if (coverage.launches > 1)
+    text += ", in launch " + std::to_string(coverage.launch) + " of " +
+            std::to_string(coverage.launches);
+  return text;
+}
 
 constexpr int kSettingWidth = 24;
 constexpr int kResultWidth = 10;
@@ -52,6 +76,9 @@ public:
       out_ << "  " << counted(report.ignored.size(), "finding") << " ignored\n";
     if (report.every_path)
       out_ << "  analysed every path: " << counted(report.executions, "distinct execution") << '\n';
+    else if (report.coverage)
+      out_ << "  covered " << describeWorld(report.world) << ", "
+           << describeSchedule(*report.coverage, report.last_step) << '\n';
     else
       out_ << "  explored " << counted(report.steps_run, "run") << " of a step ("
            << report.executions << " distinct), up to step " << report.last_step << '\n';

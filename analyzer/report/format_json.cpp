@@ -106,6 +106,13 @@ Json targetJson(const TargetReport &report) {
                       {"steps_run", report.steps_run},
                       {"executions", report.executions},
                       {"last_step", report.last_step}};
+  if (const auto &coverage = report.coverage)
+    json["coverage"].update({{"ranks", report.world.size},
+                             {"ranks_run", report.world.ranks},
+                             {"ended", coverage->ended},
+                             {"epochs", coverage->epochs},
+                             {"launch", coverage->launch},
+                             {"launches", coverage->launches}});
   return json;
 }
 

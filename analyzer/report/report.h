@@ -107,6 +107,7 @@ struct TargetReport {
   std::size_t steps_run = 0;
   std::size_t executions = 0;
   World world;
+  std::optional<Coverage> coverage; ///< Of a script.
   std::int64_t last_step = 0;
 
   const ReportedVerdict &verdict(Setting wanted) const {

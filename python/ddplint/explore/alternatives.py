@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ddplint.explore import trials
@@ -12,7 +12,7 @@ from ddplint.explore.graph_writer import GraphWriter
 from ddplint.explore.protocol import Error, Gap, ParameterKey, Record
 from ddplint.explore.ranks import Ranks
 from ddplint.explore.steering import MAX_STEERED_TRIALS, Steering
-from ddplint.explore.trials import Source, Trial
+from ddplint.explore.trials import HIGH, Source, Trial
 from ddplint.observe.sites import Frame
 
 MAX_FORKED_STEPS = 12
@@ -32,13 +32,20 @@ class NaturalStep:
     after: list[int]
 
 
+@dataclass
+class Tried:
+    """The sites that have been varied, in any pass."""
+
+    steered: set[Frame] = field(default_factory=set)
+    forced: set[Frame] = field(default_factory=set)
+    outcomes: dict[Frame, set[bool]] = field(default_factory=lambda: defaultdict(set))
+
+
 class Alternatives:
-    def __init__(self, ranks: Ranks, writer: GraphWriter) -> None:
-        self.ranks, self.writer = ranks, writer
+    def __init__(self, ranks: Ranks, writer: GraphWriter, tried: Tried) -> None:
+        self.ranks, self.writer, self._tried = ranks, writer, tried
         self.routines: dict[Any, Trial] = {}
         """For each sequence of events seen at the present step, a trial that gives it."""
-        self._outcomes: dict[Frame, set[bool]] = defaultdict(set)
-        self._forced: set[Frame] = set()
         self._shapes: set[Any] = set()
         self._features: set[Any] = set()
         self._kinds_varied = 0
@@ -50,7 +57,7 @@ class Alternatives:
         )
         for record in records:
             for site, decision in record.decisions.items():
-                self._outcomes[site] |= set() if trial.forced else decision.outcomes
+                self._tried.outcomes[site] |= set() if trial.forced else decision.outcomes
         return records
 
     def is_new_kind(self, records: list[Record]) -> bool:
@@ -64,17 +71,33 @@ class Alternatives:
         """`budget` is how many resamples it may try, and as many pairs and forced branches."""
         self._shapes, self.routines = _shapes(step.records), {}
         self._kinds_varied += 1
+        self._tried.steered.update(source.site for source in trials.sources(step.records))
         if self._kinds_varied > MAX_FORKED_STEPS:
-            self.writer.note(
-                Gap("budget", f"the job has more than {MAX_FORKED_STEPS} kinds of steps with random branches")
-            )
+            message = f"it has more than {MAX_FORKED_STEPS} kinds of steps with random branches"
+            for draw in list(trials.sources(step.records).values())[:1]:
+                self.writer.note(Gap("budget", message, draw.stack))
             return
         self.mark_as_varied(step.records)
         self._steer(step)
         self._resample(step, budget)
         pairs = trials.pairs(trials.sources(step.records))
-        for trial in itertools.islice(itertools.chain(self._forcings(step), pairs), budget):
+        for trial in itertools.islice(itertools.chain(self._forcings(step.records), pairs), budget):
             self.attempt(step, trial)
+
+    def untried(self, records: list[Record], with_chance: bool, with_forced: bool) -> list[Trial]:
+        """A few trials for each site that no earlier step had."""
+        found, steered = self._forcings(records) if with_forced else [], self._tried.steered
+        for kind in ("route", "clock"):
+            every = trials.sources(records, kind)
+            new = {source.site for source in every} - steered
+            if first := min((source.ranks for source in every if source.site in new), default=None):
+                found.append(Trial(tuple((source, HIGH) for source in every if source.ranks == first)))
+                steered.update(source.site for source in every if source.ranks == first)
+        for source, draw in trials.sources(records).items() if with_chance else ():
+            if source.site not in steered:
+                steered.add(source.site)
+                found += (Trial(((source, steer),)) for steer in trials.steers(draw))
+        return found
 
     def _resample(self, step: NaturalStep, budget: int) -> None:
         reads = [_reads(record) for record in step.records]
@@ -97,14 +120,20 @@ class Alternatives:
                 Gap("budget", f"the job's random branches need more than {MAX_STEERED_TRIALS} trials")
             )
 
-    def _forcings(self, step: NaturalStep) -> list[Trial]:
+    def _forcings(self, records: list[Record]) -> list[Trial]:
         """The other side of each test on data that has only ever gone one way."""
         found = []
-        for rank, record in enumerate(step.records):
+        for rank, record in enumerate(records):
             for site, decision in record.decisions.items():
-                if decision.forcible and len(self._outcomes[site]) == 1 and site not in self._forced:
-                    self._forced.add(site)
-                    found.append(Trial(forced=((Source(site, (rank,)), True not in self._outcomes[site]),)))
+                if (
+                    decision.forcible
+                    and len(self._tried.outcomes[site]) == 1
+                    and site not in self._tried.forced
+                ):
+                    self._tried.forced.add(site)
+                    found.append(
+                        Trial(forced=((Source(site, (rank,)), True not in self._tried.outcomes[site]),))
+                    )
         return found
 
     def attempt(self, step: NaturalStep, trial: Trial) -> list[Record]:

@@ -16,6 +16,7 @@ from ddplint.observe.branches import count_branches, files_with_forks
 from ddplint.observe.sites import Frame, Stack, is_library
 
 FORMAT_VERSION = 2
+_STEERED = {"route": "nothing is routed to the last choice", "clock": "ahead of the other ranks' clocks"}
 
 
 class GraphWriter:
@@ -24,6 +25,7 @@ class GraphWriter:
         self.short_epochs: list[Fields] = []
         """Once this is set, the steps that are added are those of shortened epochs."""
         self.owners: dict[str, Owner] = {}
+        self.coverage = {"ended": False, "epochs": 0}
         self._ranks = len(layout.ranks)
         self._state_ids = itertools.count()
         self.starts = self.new_states()
@@ -173,6 +175,7 @@ class GraphWriter:
                 "world": without(vars(self.layout), "by_hand") | {"ranks": ranks},
                 "groups": list(self._groups.values()),
                 "short_epochs": self.short_epochs,
+                "coverage": self.coverage,
                 "gaps": [gap._asdict() for gap in self._gaps],
             }
         )
@@ -211,17 +214,21 @@ def _choices(record: Record, plan: Plan) -> Iterator[Fields]:
         if not draw.escapes:
             continue
         choice: Fields = {
-            "source": "data" if draw.via_data else "chance",
+            "source": "clock" if draw.source == "clock" else "data" if draw.via_data else "chance",
             "site": draw.stack,
             "outcome": "drawn",
         }
         if steer := plan.steers.get(site):
             which = "first value" if steer.first_only else "values"
-            choice.update(
-                outcome=f"{which} between quantiles {steer.low:.8g} and {steer.high:.8g}", evidence="steered"
-            )
+            between = f"{which} between quantiles {steer.low:.8g} and {steer.high:.8g}"
+            choice.update(outcome=_STEERED.get(draw.source, between), evidence="steered")
             choice.update(low_quantile=steer.low, high_quantile=steer.high, first_only=steer.first_only)
-            if steer.high - steer.low > EDGE and not draw.via_data and not steer.first_only:
+            if (
+                steer.high - steer.low > EDGE
+                and draw.source == "chance"
+                and not draw.via_data
+                and not steer.first_only
+            ):
                 choice["probability"] = steer.high - steer.low
         yield choice
     for site, decision in record.decisions.items():

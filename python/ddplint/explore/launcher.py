@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 from ddplint.explore import scheduler
+from ddplint.explore.one_pass import JOB
 from ddplint.explore.protocol import Job, Layout
 from ddplint.host import overlay, processes, tasks
 from ddplint.host.dependencies import dependencies
@@ -42,7 +43,7 @@ def _begin(job: Job, stem: Path, draws: PythonDraws, deadline: float) -> str:
         branches.parse.cache_clear()
     dependencies.begin_job(stem.with_suffix(".reads"))
     alone = Layout(size=2, ranks_per_node=2, ranks=(0,))
-    result = scheduler.explore(scheduler.JOB, alone, torch.__version__, deadline, job.weights == "auto")
+    result = scheduler.explore(JOB, alone, torch.__version__, deadline, job.weights == "auto")
     if isinstance(result, str):
         return result
     processes.end_after(functools.partial(job_rank.serve, job, result, draws))

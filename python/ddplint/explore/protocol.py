@@ -83,7 +83,7 @@ class Issue:
 
 
 LoaderName = tuple[str, int, str]
-"""The file and line that made a DataLoader, and its dataset's class."""
+"""The file and line that made a DataLoader, and its dataset's class; or those of a loop and its iterable."""
 
 
 @dataclass
@@ -93,6 +93,8 @@ class LoaderFacts:
     """The position of the first batch of each further kind."""
     batches_per_step: int = 0
     steps: int = 0
+    is_uncounted: bool = False
+    """It is a stream that was too long to count."""
 
 
 @dataclass(frozen=True)
@@ -152,6 +154,10 @@ class Plan:
     forced: dict[Frame, bool] = field(default_factory=dict)
 
 
+DrawSource = Literal["chance", "route", "clock"]
+"""A router's choice and a reading of the clock are steered as random numbers are."""
+
+
 @dataclass
 class Draw:
     """What one step did with the random numbers from one site."""
@@ -159,6 +165,7 @@ class Draw:
     stack: Stack
     stream: int
     """Identifies the generator's state: equal on two ranks means that they draw alike."""
+    source: DrawSource = "chance"
     size: int = 0
     values: int = 0
     """How many different values it can give; 0 for a continuous draw."""
@@ -191,15 +198,17 @@ class Decision:
 class Progress:
     """What a program knows of its own schedule at the end of a step."""
 
-    thresholds: set[int] = field(default_factory=set)
-    """In how many ticks a counter will reach a value that it was compared with."""
+    thresholds: dict[Frame, set[int]] = field(default_factory=dict)
+    """For each test, in how many ticks a counter will reach a value that it is compared with there."""
+    has_new_counter: bool = False
+    """Its thresholds will show only in the next tick."""
     has_schedule: bool = False
     """It has a counter or an iterator, so later steps may differ."""
     ticked: bool = True
     """The counters were read: after each step, or once for each shortened epoch."""
     epoch: int = -1
     horizon: int | None = None
-    """How many ticks its loops will run in all, if they tell."""
+    """The last tick of the loops that it is in, if they tell."""
     loaders: dict[LoaderName, LoaderFacts] = field(default_factory=dict)
     backwards: int = 0
 
@@ -214,6 +223,16 @@ class Error:
     stack: Stack = field(default_factory=Stack)
     event: Fields | None = None
     """For the graph, if it is torch's own refusal of what the job asked."""
+    summary: str = ""
+    """Empty if a made-up value, an exit or ddplint itself is behind it."""
+    is_about_files: bool = False
+
+    def is_sound(self, is_whole_world: bool) -> bool:
+        """A rank that is not run writes no file."""
+        return bool(self.summary) and (is_whole_world or not self.is_about_files)
+
+    def as_event(self, origin: str) -> Fields:
+        return {"type": "raise", "origin": origin, "message": self.summary, "stack": self.stack}
 
     @property
     def headline(self) -> str:
@@ -247,6 +266,8 @@ class Record:
     error: Error | None = None
     is_stalled: bool = False
     """It waited for a collective that no other rank joined, and what it did afterwards is void."""
+    idle: str = ""
+    """What to tell the user if all the ranks have ended, like this one, before they trained."""
     is_last: bool = False
     """The program has ended, so no step can follow."""
 

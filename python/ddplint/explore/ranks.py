@@ -20,10 +20,11 @@ from ddplint.job_error import JobError
 
 MAX_STEPS_AHEAD = 256
 """How many steps some ranks may take while another waits for them in one collective."""
+SECONDS_AFTER_ERROR = 30
 
 
 class RankRaised(Exception):
-    """One rank's error ends the step at once: the others may wait for it on a channel of the job's own."""
+    """One rank's error ends the step: the others may wait for it on a channel of the job's own."""
 
     def __init__(self, error: Error, hollow_elements: int) -> None:
         self.error, self.hollow_elements = error, hollow_elements
@@ -34,6 +35,8 @@ class Ranks:
         self.count, self.noun, self.deadline = count, noun, deadline
         self.has_lost_step = False
         """Some ranks ran too far ahead of one that waited, so the last records do not belong together."""
+        self._raised: tuple[RankRaised, float] | None = None
+        """A later rank's error, and until when the first rank may take to show whether it has it too."""
         self._channels: list[Connection] = []
         self._pids: list[int] = []
         self._imports: dict[str, None] = {}
@@ -109,6 +112,7 @@ class Ranks:
         self.collect()
 
     def step(self, plans: Sequence[Plan], stops_at_error: bool = False) -> list[Record]:
+        self._raised = None
         self._tell("step", plans)
         records: list[Record] = self.collect(stops_at_error)
         for record in records:
@@ -162,14 +166,20 @@ class Ranks:
         """In the order of arrival: a rank that has failed may be all that the others wait for."""
         awaited, messages = {self._channels[rank]: rank for rank in ranks}, {}
         while awaited:
-            ready: list[Any] = wait(list(awaited), max(self.deadline - time.monotonic(), 0))
+            deadline = min(self._raised[1], self.deadline) if self._raised else self.deadline
+            ready: list[Any] = wait(list(awaited), max(deadline - time.monotonic(), 0))
+            if not ready and self._raised:
+                raise self._raised[0]
             if not ready:
                 raise JobError(f"the {self.noun} did not finish in time; --timeout sets the limit")
             rank = awaited.pop(ready[0])
             _, value, _ = messages[rank] = self._receive(rank)
             is_failure = isinstance(value, Record) and value.has_failed
             if stops_at_error and is_failure and value.error.event is None:
-                raise RankRaised(value.error, value.hollow_elements)
+                raised = RankRaised(value.error, value.hollow_elements)
+                if rank == 0 or not value.error.summary:
+                    raise raised
+                self._raised = self._raised or (raised, time.monotonic() + SECONDS_AFTER_ERROR)
         for rank in sorted(messages):
             for issue in messages[rank][2]:
                 self._relay.add(rank, issue)

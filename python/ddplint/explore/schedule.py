@@ -1,4 +1,4 @@
-"""Chooses the ticks to run: the first few, all if they are cheap, and those at a counter's thresholds.
+"""Chooses the ticks to run: the first few, all if they are cheap, and otherwise those that may differ.
 
 A tick is a step or, where epochs are shortened, an epoch. Work is counted in operators and not in
 seconds, so that the same job always gets the same report.
@@ -6,72 +6,152 @@ seconds, so that the same job always gets the same report.
 
 from __future__ import annotations
 
+import itertools
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from ddplint.explore.protocol import Gap, Progress
+from ddplint.observe.sites import Frame, Stack
 
 MIN_TICKS, FIRST_TICKS = 3, 16
 """Counters show their thresholds in three."""
 FIRST_OPERATIONS = 12_000
 """What the first ticks may cost."""
 WHOLE_RUN_OPERATIONS = 120_000
-"""What it may cost to run a script to its end, which is the best evidence there is."""
+"""What it may cost two ranks to run a script to its end, which is the best evidence there is."""
 OPERATIONS_PER_STEP = 60
 """What the recording of a step costs beside its operators."""
 MIN_BLIND_TICKS = 200
 """A script that does not tell its length is followed only if the budget pays for this many."""
 CHEAP_TICK = 3_000
-MAX_THRESHOLDS = 48
+MAX_THRESHOLDS, MAX_CHEAP_THRESHOLDS = 48, 192
+PROBE_OPERATIONS, MAX_PROBES = 10_000, 32
+"""Probes find the schedules whose counter was lost from sight, as in `exp(-step / 10)`."""
+ENDLESS_HORIZON = 1_000_000
+MAX_LOOPS = 8
+"""How many loops, one after another, are each followed to their end."""
+RETRY_EFFORT = 5
+
+
+@dataclass(frozen=True)
+class Caution:
+    """What an earlier try of the pass, which ended in an error that ddplint may have caused, has taught."""
+
+    effort: int = 1
+    """Multiplies what running every tick may cost."""
+    avoided: frozenset[int] = frozenset()
+    probes: bool = True
 
 
 class Schedule:
-    def __init__(self, has_end: bool) -> None:
-        self.has_end = has_end
+    def __init__(self, has_end: bool, ranks: int, caution: Caution) -> None:
+        self.has_end, self.caution = has_end, caution
         self.tick = 0
-        self.has_jumped = False
+        self.has_jumped = self.is_probing = False
         self.gap: Gap | None = None
+        self._whole_run = caution.effort * WHOLE_RUN_OPERATIONS // (2 if ranks > 4 else 1)
         self._wanted = set(range(1, MIN_TICKS + 1))
-        self._thresholds: set[int] = set()
+        self._probes: set[int] = set()
+        self._thresholds: dict[Frame, list[int]] = defaultdict(list)
+        self._horizons: set[int] = set()
+        self._probed_until = self._landing = 0
         self._spent = self._spent_in_tick = 0
+        self._whole_cost: int | None = None
 
-    def spend(self, operations: int) -> None:
+    def spend(self, operations: int) -> int:
+        """Returns what the present tick has cost so far."""
         self._spent_in_tick += operations + OPERATIONS_PER_STEP
+        return self._spent_in_tick
 
     def end_tick(self, progress: Sequence[Progress]) -> int | None:
         """How many ticks to skip before the next; None when none is left to run."""
         cost, self._spent_in_tick = self._spent_in_tick, 0
         self.tick, self._spent = self.tick + 1, self._spent + cost
         horizon = max((each.horizon for each in progress if each.horizon), default=None)
+        usual = min(cost, self._spent // self.tick) if not self.has_jumped else cost
         # A job never ends by itself, and its first steps are all that shows a schedule that has no counter.
-        is_scheduled = not self.has_end and any(each.has_schedule for each in progress)
-        is_early = self.tick < FIRST_TICKS and (is_scheduled or self._spent < FIRST_OPERATIONS)
-        if is_early or self._can_run_whole(cost, horizon):
+        has_schedule = any(each.has_schedule for each in progress)
+        is_early = self.tick < FIRST_TICKS and (
+            (has_schedule and not self.has_end)
+            or self._spent < FIRST_OPERATIONS
+            or any(each.has_new_counter for each in progress)
+        )
+        is_walking = self._can_run_whole(usual, horizon)
+        if is_early or is_walking:
             self._wanted.add(self.tick + 1)
-        self._plan_jumps(progress, horizon, is_cheap=cost < CHEAP_TICK)
+        if not is_walking:
+            self._follow_new_loop(horizon)
+            self._plan_jumps(progress, horizon, is_cheap=usual < CHEAP_TICK)
+            if self.tick + 1 not in self._wanted and has_schedule and self.caution.probes:
+                self._plan_probes(horizon, usual)
 
-        upcoming = min((tick for tick in self._wanted if tick > self.tick), default=None)
+        ahead = (self._wanted | self._probes) - self.caution.avoided
+        upcoming = min((tick for tick in ahead if tick > self.tick), default=None)
         if upcoming is None:
             return None
         skipped, self.tick = upcoming - self.tick - 1, upcoming - 1
-        self.has_jumped |= skipped > 0
+        self.is_probing = upcoming not in self._wanted
+        if skipped:
+            self.has_jumped, self._landing = True, upcoming
         return skipped
 
-    def _can_run_whole(self, cost: int, horizon: int | None) -> bool:
-        if not self.has_end or self.has_jumped or self._spent >= WHOLE_RUN_OPERATIONS:
+    def after_error(self) -> Caution | None:
+        """How to run the pass again, so as to get past an error that followed a jump."""
+        if self.caution.effort == 1 and (self._whole_cost or 0) in range(1, RETRY_EFFORT * self._whole_run):
+            return Caution(RETRY_EFFORT)
+        rest = itertools.takewhile(self._wanted.__contains__, itertools.count(self.tick + 2))
+        avoided = self.caution.avoided | {*range(self._landing, self.tick + 2), *rest}
+        is_more_to_see = max(self._wanted | self._probes) > max(avoided)
+        keeps_probing = self.caution.probes and not self.is_probing
+        return Caution(self.caution.effort, avoided, keeps_probing) if is_more_to_see else None
+
+    def _can_run_whole(self, usual: int, horizon: int | None) -> bool:
+        """`usual` leaves out that one tick can be costly, as with a validation."""
+        if not self.has_end or self.has_jumped:
             return False
-        # One costly tick, as with a validation, says little about the others.
-        usual = min(cost, self._spent // self.tick)
-        return usual * (horizon or MIN_BLIND_TICKS) <= WHOLE_RUN_OPERATIONS
+        self._whole_cost = horizon and self._spent + usual * max(horizon - self.tick, 0)
+        return (self._whole_cost or max(usual * MIN_BLIND_TICKS, self._spent)) <= self._whole_run
+
+    def _follow_new_loop(self, horizon: int | None) -> None:
+        if horizon is None or horizon in self._horizons:
+            return
+        if len(self._horizons) == MAX_LOOPS:
+            self.gap = Gap("not_reached", f"only the first {MAX_LOOPS} runs of its loops were followed")
+            return
+        self._wanted.update(range(self.tick, self.tick + MIN_TICKS) if self._horizons else ())
+        self._horizons.add(horizon)
 
     def _plan_jumps(self, progress: Sequence[Progress], horizon: int | None, is_cheap: bool) -> None:
-        if self.tick + 1 in self._wanted and self.tick > FIRST_TICKS and not self.has_jumped:
-            return  # While every tick is run, a threshold that comes back would only use up the limit.
-        for tick in sorted({self.tick + ahead for each in progress for ahead in each.thresholds}):
-            if tick in self._thresholds or tick > (horizon or tick):
-                continue
-            if len(self._thresholds) == MAX_THRESHOLDS:
-                self.gap = Gap("budget", f"the job's counters have more than {MAX_THRESHOLDS} thresholds")
-                return
-            self._thresholds.add(tick)
-            # The counter holds the threshold as the next tick begins, and has passed it in the one after.
-            self._wanted.update(range(tick - 1, tick + 4) if is_cheap else range(tick + 1, tick + 3))
+        limit = MAX_CHEAP_THRESHOLDS if is_cheap else MAX_THRESHOLDS
+        for site, aheads in (item for each in progress for item in each.thresholds.items()):
+            known = self._thresholds[site]
+            for tick in sorted(self.tick + ahead for ahead in aheads):
+                is_repeat = len(aheads) == 1 and _recurs(known, tick, 3 if is_cheap else 1)
+                if tick in known or tick > (horizon or tick) or is_repeat or self.gap:
+                    continue
+                if len(set().union(*self._thresholds.values())) >= limit:
+                    self.gap = Gap(
+                        "budget", f"the counters have more than {limit} thresholds", Stack((site,))
+                    )
+                    return
+                known.append(tick)
+                # The counter holds the threshold as the next tick begins, and has passed it in the one after.
+                self._wanted.update(range(tick - 1, tick + 4) if is_cheap else range(tick + 1, tick + 3))
+
+    def _plan_probes(self, horizon: int | None, usual: int) -> None:
+        """Half at growing distances, and half evenly spread. The last is at the end."""
+        end = horizon or max(self._wanted if max(self._wanted) > self.tick else {0})
+        end = end or (0 if self.has_jumped else ENDLESS_HORIZON)
+        if end <= max(self._probed_until, self.tick) or self.gap:
+            return
+        self._probed_until, distance = end, end - self.tick
+        count = min(PROBE_OPERATIONS // max(usual, 1), MAX_PROBES) // 2 + 1
+        for part in (index / count for index in range(1, count + 1)):
+            self._probes |= {self.tick + round(distance**part), self.tick + round(distance * part)}
+
+
+def _recurs(known: list[int], tick: int, times: int) -> bool:
+    """Whether a threshold comes back at about even distances, like that of `seen >= logged_at + 1000`."""
+    distances = [later - earlier for earlier, later in itertools.pairwise([0, *known, tick])][-times - 1 :]
+    return len(distances) > times and max(distances) <= 1.25 * min(distances) + 2

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ddplint.explore.protocol import MAX_STEERED_ELEMENTS, Draw, Plan, Record, Steer
+from ddplint.explore.protocol import MAX_STEERED_ELEMENTS, Draw, DrawSource, Plan, Record, Steer
 from ddplint.observe.sites import Frame
 
 EDGE = 2.0**-24
@@ -41,14 +41,19 @@ class Trial:
         )
 
 
-def sources(records: list[Record]) -> dict[Source, Draw]:
+def sources(records: list[Record], kind: DrawSource = "chance") -> dict[Source, Draw]:
     """The draws whose values reach Python. Ranks that share a stream are steered as one."""
     found = {}
     for rank, record in enumerate(records):
         for site, draw in record.draws.items():
             twins = [other.draws.get(site) for other in records]
             ranks = tuple(index for index, twin in enumerate(twins) if twin and twin.stream == draw.stream)
-            if draw.escapes and rank == ranks[0] and draw.size <= MAX_STEERED_ELEMENTS:
+            if (
+                draw.source == kind
+                and draw.escapes
+                and rank == ranks[0]
+                and draw.size <= MAX_STEERED_ELEMENTS
+            ):
                 found[Source(site, ranks)] = draw
     return found
 

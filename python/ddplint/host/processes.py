@@ -5,14 +5,16 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
+import pickle
 import random
 import signal
 import sys
 import traceback
 from collections.abc import Callable
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 _PR_SET_PDEATHSIG = 1
+_Result = TypeVar("_Result")
 _libc = ctypes.CDLL(None)
 _fork, _exit = os.fork, os._exit  # A job may patch anything.
 _get_state, _set_state = random.getstate, random.setstate
@@ -84,3 +86,23 @@ def describe_exit(code: int) -> str:
         return "took too much memory; --max-memory sets the limit"
     name = next((each.name for each in signal.Signals if each == -code), f"signal {-code}")
     return f"was killed by {name}" + (", as happens when memory runs out" if code == -signal.SIGKILL else "")
+
+
+def result_of_fork(work: Callable[[], _Result]) -> _Result:
+    """Whatever else `work` changes in the process ends with the fork."""
+    reading, writing = os.pipe()
+
+    def answer() -> None:
+        result = work()
+        with open(writing, "wb") as pipe:
+            pickle.dump(result, pipe)
+
+    positions, child = file_positions(), fork(answer)
+    os.close(writing)
+    with open(reading, "rb") as pipe:
+        data = pipe.read()
+    status = os.waitpid(child, 0)[1]
+    restore_file_positions(positions)
+    if not data:
+        raise ChildProcessError(f"its process {describe_end(status)}")
+    return pickle.loads(data)

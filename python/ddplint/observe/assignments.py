@@ -29,7 +29,8 @@ class Assignments:
         if self.recorder.active:
             old = own_modules(parent).get(name, own_parameters(parent).get(name))
             # A proxy around the model creates nothing.
-            if old is not None or not all(map(self._is_in_model, _tensors(value))):
+            is_same = old is not None and set(map(id, _tensors(old))) == set(map(id, _tensors(value)))
+            if not is_same and (old is not None or not all(map(self._is_in_model, _tensors(value)))):
                 self._pending.append((old, value, stack))
 
     def _is_in_model(self, tensor: Any) -> bool:

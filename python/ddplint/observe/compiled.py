@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import pickle
 import sys
 from dataclasses import dataclass, field
 from typing import Any
@@ -26,6 +25,7 @@ from ddplint.observe.sites import Frame, Stack, is_machinery
 from ddplint.patches import compiling, registry, torch_private
 from ddplint.patches.compiling import Compiled
 from ddplint.patches.torch_private import unobserved
+from ddplint.programs import instrument
 from ddplint.programs.errors import GraphBreak
 from ddplint.programs.watched import plain
 
@@ -113,6 +113,7 @@ class CompiledCalls:
         self.recorder.active = False
         self.modes.close()
         registry.undo()
+        instrument.switch_off()
         del os.environ["TORCHDYNAMO_DISABLE"]
         args, kwargs = torch_private.tree_map(plain, (args, kwargs))
         compiling.listener.call = lambda inner, args, kwargs: inner.subject(*args, **kwargs)
@@ -173,20 +174,14 @@ def _leaves_behind(root: Any) -> set[int]:
 
 def _in_fork(work: Any) -> _Trace:
     """Dynamo, its caches and whatever the traced code changes all end with the fork."""
-    reading, writing = os.pipe()
 
-    def answer() -> None:
+    def attempt() -> _Trace:
         try:
-            trace = work()
+            return work()
         except Exception as error:
-            trace = _Trace(failure=f"{type(error).__name__}: {error}".strip().splitlines()[0])
-        with open(writing, "wb") as pipe:
-            pickle.dump(trace, pipe)
+            return _Trace(failure=f"{type(error).__name__}: {error}".strip().splitlines()[0])
 
-    positions, child = processes.file_positions(), processes.fork(answer)
-    os.close(writing)
-    with open(reading, "rb") as pipe:
-        data = pipe.read()
-    status = os.waitpid(child, 0)[1]
-    processes.restore_file_positions(positions)
-    return pickle.loads(data) if data else _Trace(failure=f"its process {processes.describe_end(status)}")
+    try:
+        return processes.result_of_fork(attempt)
+    except ChildProcessError as error:
+        return _Trace(failure=str(error))

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ddplint.observe import history, operators, portions, taint
+from ddplint.observe import history, operators, portions, routes, taint
 from ddplint.observe.call import Call
 from ddplint.observe.hollow import Hollow
 from ddplint.observe.layouts import TAKES_MASKS
@@ -37,6 +37,7 @@ class ValueMode(DispatchMode):
         self.notes_reads = False
         self.state_read: set[int] = set()
         """The ids of the `Facts` of the state that operators have read while `notes_reads` was set."""
+        self.is_in_model: Callable[[], bool] = lambda: False
         self.drawing_on: Callable[[int | None], contextlib.AbstractContextManager[Any]]
         self.drawing_on = contextlib.nullcontext
         """Entered around each use of a generator, with the device of the operator's inputs."""
@@ -101,10 +102,13 @@ class ValueMode(DispatchMode):
         fresh = taint.tensors_in([result]) if op.returns_fresh else []
         if is_draw and (outputs := fresh or call.targets):
             bits |= self.draws.observe(op.key, call.arguments(), stream, outputs[0])
+        routed = 0
+        if op.key in routes.CHOOSING and fresh and self.variation.in_step and self.is_in_model():
+            routed = routes.observe(self.variation, call.arguments(), result) if bits & taint.DATA else 0
         for output in fresh:
             facts = taint.facts(output)
             facts.device = device
-            _spread(op, output, facts, bits)
+            _spread(op, output, facts, bits if output.is_floating_point() else bits | routed)
         for target in call.targets:
             facts = taint.facts(target)
             if bits & taint.LOCAL and facts.bits == taint.GRADIENT:

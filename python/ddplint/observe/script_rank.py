@@ -11,15 +11,18 @@ from typing import NoReturn
 import torch
 
 from ddplint.explore import scheduler
+from ddplint.explore.one_pass import SCRIPT
 from ddplint.explore.protocol import Layout
 from ddplint.host import processes
 from ddplint.job_error import JobError
 from ddplint.observe.session import Session
 from ddplint.patches import hub, stand_ins, torch_private
 from ddplint.programs import errors
+from ddplint.programs.instrument import hooks
 from ddplint.programs.script_process import ScriptProcess
 from ddplint.programs.script_program import ScriptProgram
 from ddplint.programs.settings import Settings
+from ddplint.world.suspects import Suspects
 
 
 class RecordedScript(ScriptProcess):
@@ -34,6 +37,7 @@ class RecordedScript(ScriptProcess):
         self.program.loaders.install()
         self.session.install(self.program)
         self.start(self.session.world)
+        hooks.role, hooks.rank = self.session.roles.note, Suspects(self.session.world).follow
         self.world.on_split = self.session.get_ready
 
     def _explore(self, layout: Layout) -> scheduler.Assignment:
@@ -43,7 +47,7 @@ class RecordedScript(ScriptProcess):
         processes.flush_output()
         gc.freeze()  # A collection in a fork would touch, and so copy, every page.
         try:
-            result = scheduler.explore(scheduler.SCRIPT, layout, torch.__version__, self.settings.deadline)
+            result = scheduler.explore(SCRIPT, layout, torch.__version__, self.settings.deadline)
         except JobError as error:
             self._give_up(str(error))
         except Exception:
@@ -63,12 +67,8 @@ class RecordedScript(ScriptProcess):
         os._exit(0)
 
     def _finish_rank(self, error: BaseException | None) -> None:
-        program, session = self.program, self.session
-        is_explained = session.world.backend.is_stalled or (error and session.describe(error).event)
-        if not session.has_trained and not (program.is_training and is_explained):
-            where = "its first backward" if program.is_training else "it wrapped a model or ran a backward"
-            self.world.refuse(session.describe(error).text if error else f"the script ended before {where}")
-        session.stop(error)
+        where = "its first backward" if self.program.is_training else "it wrapped a model or ran a backward"
+        self.session.stop(error, idle="" if self.session.has_trained else f"the script ended before {where}")
 
     def _finish_other(self, error: BaseException | None) -> None:
         self.session.modes.close()

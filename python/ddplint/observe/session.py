@@ -30,13 +30,14 @@ from ddplint.observe.plain_backward import PlainBackward
 from ddplint.observe.python_draws import PythonDraws
 from ddplint.observe.recorder import Recorder
 from ddplint.observe.repeats import Repeats
+from ddplint.observe.roles import RoleTests
 from ddplint.observe.sites import is_machinery, is_user_code
 from ddplint.observe.strategies import Strategies
 from ddplint.observe.untraced import untraced
 from ddplint.observe.variation import Variation
 from ddplint.observe.wrappers import Wrappers
 from ddplint.patches import compiling, lightning, registry, stand_ins, threads, torch_private
-from ddplint.programs import errors
+from ddplint.programs import errors, workers
 from ddplint.programs.program import Program
 from ddplint.world.devices import devices
 from ddplint.world.simulated import SimulatedWorld
@@ -57,6 +58,7 @@ class Session:
         self.world = SimulatedWorld(gpus, self.recorder, assign, give_up)
         self.variation = draws.variation = Variation(self.world.depends_on_rank)
         self.tracer = LineTracer()
+        self.roles = RoleTests(self.tracer)
         self.gradients = Gradients(self.recorder)
         self.hollow = Hollow(enabled=hollow)
         self.values = ValueMode(self.hollow, self.variation)
@@ -78,6 +80,8 @@ class Session:
     def install(self, program: Program) -> None:
         self.program = self.wrappers.program = program
         self.values.drawing_on = devices.drawing_on
+        self.values.is_in_model = lambda: bool(program.forward_depth)
+        program.clock.install()
         self.world.on_rank_read = self._on_rank_read
         self.runs.observe_calls = self._observe_calls
         self.runs.after_backward = self._after_backward
@@ -90,7 +94,7 @@ class Session:
         self.strategies.install(program)
         self.strategies.on_forward = self._on_forward
         self.runs.on_unrecorded = self.strategies.on_early_backward
-        torch_private.load_in_process()
+        workers.install()
         torch_private.skip_truncated_normal(is_hollow)
         torch_private.wrap_optimizer_steps(self._update)
         for caveat in isolation.caveats():
@@ -106,6 +110,13 @@ class Session:
     @property
     def operations(self) -> int:
         return self.values.operations
+
+    @property
+    def collectives(self) -> int:
+        return self.world.backend.recorded
+
+    def note(self, gap: Gap) -> None:
+        self.recorder.note(gap)
 
     @property
     def has_trained(self) -> bool:
@@ -196,7 +207,7 @@ class Session:
             if self.world.layout.is_alone:  # It stands for all the ranks, so their constructors have met.
                 self.recorder.events[:] = [event for event in self.recorder.events if event["type"] == "gpu"]
             gc.freeze()  # A collection in a fork would touch, and so copy, every page.
-            self._state = self._fingerprint(self.program.state())
+            self._state = self._fingerprint((self.program.state(), 0))
             _, self._plan = self._await_step(None)
 
     def begin_training(self) -> None:
@@ -207,6 +218,7 @@ class Session:
     def _begin_step(self, plan: Plan) -> None:
         self._plan, self._modules, self._structure = plan, len(sys.modules), self._fingerprint()
         self.program.begin_step(plan.skipped_steps)
+        self.program.clock.begin_step()
         if self.program.has_own_steps:
             self.gradients.begin_step()
         self.recorder.begin_step()
@@ -245,13 +257,15 @@ class Session:
         if self.program.has_own_steps or self._pause_after is not None or self.world.link.ask("boundary"):
             self._report(Record(error=None if error is None else self.describe(error)))
 
-    def stop(self, error: BaseException | None = None) -> NoReturn:
+    def stop(self, error: BaseException | None = None, idle: str = "") -> NoReturn:
         """The program has ended, or cannot go on."""
         self.get_ready()
         if not self.recorder.active:
             self.recorder.begin_step()
         while True:
-            self._report(Record(error=None if error is None else self.describe(error), is_last=True))
+            self._report(
+                Record(error=None if error is None else self.describe(error), idle=idle, is_last=True)
+            )
 
     def describe(self, error: BaseException) -> Error:
         described = errors.describe(
@@ -299,7 +313,7 @@ class Session:
         record.groups = self.world.describe_groups()
         record.draws, record.decisions, record.arcs = (
             variation.draws,
-            variation.decisions,
+            self.roles.take() | variation.decisions,
             self.tracer.take_arcs(),
         )
         record.gaps = [*recorder.gaps, *map(_gap_of, registry.missing())]
@@ -316,13 +330,18 @@ class Session:
         ]
         self.repeats.end_step()
         record.progress = program.end_step()
-        self._state_before, self._state = self._state, self._fingerprint(program.state())
+        self._state_before, self._state = (
+            self._state,
+            self._fingerprint((program.state(), program.clock.lead)),
+        )
         record.state = self._state
         record.changed_state = (
             not program.has_own_steps or self._state != self._state_before or bool(variation.own_generators)
         )
         record.can_undo = (
-            program.can_undo(variation.own_generators) and self._structure == self._fingerprint()
+            program.can_undo(variation.own_generators)
+            and not program.clock.lead
+            and self._structure == self._fingerprint()
         )
 
     def _fingerprint(self, more: Any = None) -> int:

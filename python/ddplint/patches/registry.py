@@ -43,17 +43,26 @@ def replace(name: str, value: Any, reason: str, optional: bool = False) -> None:
     patch(name, lambda _: value, reason, optional)
 
 
-def wrap(name: str, wrapper: Callable[..., Any], reason: str, optional: bool = False) -> None:
-    """Route the calls of a function or a method through `wrapper(original, *args, **kwargs)`."""
+def wrap(
+    name: str, wrapper: Callable[..., Any], reason: str, optional: bool = False, binds: bool = True
+) -> None:
+    """A built-in function that a class keeps gets no `self`; without `binds`, nor does its replacement."""
 
     def make(original: Any) -> Any:
-        @functools.wraps(original)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            return wrapper(original, *args, **kwargs)
-
-        return call
+        call = routed(wrapper, original)
+        return call if binds else staticmethod(call)
 
     patch(name, make, reason, optional)
+
+
+def routed(wrapper: Callable[..., Any], original: Any) -> Any:
+    """A function whose calls go to `wrapper(original, *args, **kwargs)`."""
+
+    @functools.wraps(original)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs)
+
+    return call
 
 
 def missing() -> list[Row]:

@@ -179,14 +179,20 @@ def reduction_name(boxed: Any) -> str:
     return "SUM"
 
 
-def load_in_process() -> None:
-    """Make every DataLoader load in its caller's process, where its draws can be seen."""
+def draw_worker_seed(loader: Any) -> int:
+    """As `_BaseDataLoaderIter.__init__` does."""
+    return int(torch.empty((), dtype=torch.int64).random_(generator=loader.generator))
 
-    def get_iterator(original: Any, loader: Any) -> Any:
-        vars(loader).update(num_workers=0, timeout=0, pin_memory=False)
-        return original(loader)
 
-    registry.wrap("torch.utils.data:DataLoader._get_iterator", get_iterator, "workers would hide their draws")
+@contextlib.contextmanager
+def as_worker(**identity: Any) -> Iterator[None]:
+    """Inside, `get_worker_info` answers as in a DataLoader's worker."""
+    worker = torch.utils.data._utils.worker
+    before, worker._worker_info = worker._worker_info, worker.WorkerInfo(**identity)
+    try:
+        yield
+    finally:
+        worker._worker_info = before
 
 
 def uses_python_reducer(wrapper: Any) -> bool:

@@ -1,13 +1,16 @@
-"""Looks through batches for ones of another kind: other keys, or an empty target."""
+"""Looks ahead through batches: for how many there are, and for ones with other keys or an empty target."""
 
 from __future__ import annotations
 
 import dataclasses
+import signal
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 
+from ddplint.host import processes
 from ddplint.observe import outputs
 from ddplint.observe.hollow import is_hollow
 from ddplint.patches.torch_private import unobserved
@@ -17,6 +20,9 @@ MAX_BATCHES = 1000
 MAX_OPERATIONS = 5_000
 MAX_ELEMENTS = 1 << 25
 MAX_KINDS = 6
+MAX_COUNTED = 10_000
+SECONDS_TO_COUNT = 60
+"""Only for a stream that blocks, as on a process that the fork lacks."""
 MAX_DEPTH = 5
 
 
@@ -26,7 +32,7 @@ def look_ahead(source: Iterator[Any], observer: Observer) -> tuple[list[Any], bo
     start, elements = observer.operations, 0
     for batch in source:
         seen.append(batch)
-        elements += sum(found.tensor.numel() for found in outputs.find(batch))
+        elements += _elements(batch)
         if (
             len(seen) >= MAX_BATCHES
             or elements > MAX_ELEMENTS
@@ -59,3 +65,28 @@ def _kind(value: Any, depth: int) -> Any:
     if depth and isinstance(value, (list, tuple)):
         return frozenset(_kind(item, depth - 1) for item in value)
     return value if isinstance(value, bool) else type(value)
+
+
+def count(source: Iterator[Any]) -> int | None:
+    """How many items are left, found in a fork so that none is used up. None if they are too many."""
+
+    def drain() -> int | None:
+        sys.settrace(None)
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(SECONDS_TO_COUNT)
+        counted = elements = 0
+        with unobserved():
+            for batch in source:
+                counted, elements = counted + 1, elements + _elements(batch)
+                if counted > MAX_COUNTED or elements > MAX_ELEMENTS:
+                    return None
+        return counted
+
+    try:
+        return processes.result_of_fork(drain)
+    except ChildProcessError:
+        return None
+
+
+def _elements(batch: Any) -> int:
+    return sum(found.tensor.numel() for found in outputs.find(batch))

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import ctypes
 import functools
 import itertools
 import math
-import operator
-import sys
-import types
-from collections import deque
+import re
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -19,17 +16,18 @@ from typing import Any
 import torch
 from torch import nn
 
+from ddplint.explore.protocol import Progress
 from ddplint.observe import taint
-from ddplint.observe.sites import is_stdlib, is_user_code
+from ddplint.observe.sites import Frame, here
 from ddplint.observe.variation import Variation
-from ddplint.patches.torch_private import own_buffers, own_modules, unobserved
+from ddplint.patches.torch_private import unobserved
+from ddplint.programs.members import members_of
 from ddplint.programs.watched import Watch, plain, watched
 
 MAX_DEPTH = 6
-MAX_ITEMS = 64
-"""A longer list or dict holds data, not counters."""
 MAX_STEPS_AHEAD = 10**9
-_MODULE_FIELDS = frozenset(vars(nn.Module())) - {"training"}
+MAX_PADDING = 100_000
+_LEARNING_RATE = re.compile(r"param_groups|lrs?\b")
 
 
 class _Count:
@@ -56,14 +54,51 @@ class _Slot:
     store: Callable[[Any], None]
 
 
+@dataclass(frozen=True)
+class _Changes:
+    """How a number has moved since it first did."""
+
+    ticks: int = 0
+    total: float = 0
+    is_one_way: bool = True
+    is_whole: bool = True
+    last: tuple[tuple[float, float], ...] = ()
+    """Its values before and after each of the last two ticks."""
+
+    def after(self, before: float, value: float) -> _Changes:
+        change = value - before
+        is_one_way = self.is_one_way and (change * self.total > 0 or not self.ticks)
+        is_whole = self.is_whole and float(change).is_integer()
+        return _Changes(
+            self.ticks + 1, self.total + change, is_one_way, is_whole, (*self.last[-1:], (before, value))
+        )
+
+    def rate(self, by_epochs: bool) -> float | None:
+        """What each tick adds, if that can be carried on."""
+        changes = [value - before for before, value in self.last]
+        if self.is_whole and self.is_one_way:
+            return self.total / self.ticks
+        if self.is_whole:  # As for the epochs without an improvement, which can always go on.
+            return 1 if by_epochs and changes[-1] == 1 else None
+        return changes[0] if len(changes) == 2 and math.isclose(*changes, rel_tol=1e-6) else None
+
+    def ratio(self) -> float | None:
+        """By what each tick multiplies it, if that is always the same."""
+        ratios = [value / before for before, value in self.last if before and value != before]
+        is_steady = len(ratios) == 2 and math.isclose(*ratios, rel_tol=1e-12) and ratios[0] > 0
+        return ratios[0] if is_steady and not self.rate(False) else None
+
+
 class Counters:
-    def __init__(self, roots: list[Any], variation: Variation) -> None:
-        self.roots, self.variation = roots, variation
+    def __init__(self, roots: list[Any], variation: Variation, by_epochs: bool = False) -> None:
+        self.roots, self.variation, self.by_epochs = roots, variation, by_epochs
         self.has_schedule = False
-        self._thresholds: set[tuple[str, float]] = set()
+        self._thresholds: set[tuple[str, float, Frame]] = set()
         self._moving: tuple[set[tuple[str, float]], set[tuple[str, float]]] = (set(), set())
         """Of the last step and of this one. Such a threshold counts once it has stood still."""
-        self._changes: dict[str, list[float]] = {}
+        self._changes: dict[str, _Changes] = {}
+        self._histories: list[Any] = []
+        """Lists of numbers that grew in the last step."""
         self._lengths: dict[tuple[str, Any], int] = {}
         self.holders: dict[int, Any] = {}
         self._has_sequence = False
@@ -92,7 +127,9 @@ class Counters:
     def begin_step(self, skipped_steps: int) -> None:
         self._saved = self  # So that the copies do not form a chain.
         self._saved = copy.copy(self)
-        self._before, self._changes = dict(self._before), copy.deepcopy(self._changes)
+        self._before, self._changes = dict(self._before), dict(self._changes)
+        if skipped_steps:
+            self._jump_unwatched(skipped_steps)
         self._thresholds, self._moving = set(), (self._moving[1], set())
         for path, rate in self._rates().items():
             slot, value = self._slots[path], self._before[path]
@@ -108,9 +145,10 @@ class Counters:
                 slot.store(watched(value, watch))
 
     def _note(self, path: str, threshold: float) -> None:
-        self._thresholds.add((path, threshold))
-        if isinstance(self._slots[path].value, torch.Tensor):  # It may have moved in place before the test.
-            self._thresholds.add((path, threshold - 1))
+        site, slot = here(1).site, self._slots.get(path)
+        self._thresholds.add((path, threshold, site))
+        if slot and isinstance(slot.value, torch.Tensor):  # It may have moved in place before the test.
+            self._thresholds.add((path, threshold - 1, site))
 
     def _note_moving(self, path: str, threshold: float) -> None:
         self._moving[1].add((path, threshold))
@@ -121,20 +159,23 @@ class Counters:
         if self.variation.in_step:
             self.variation.decide("step", outcome)
 
-    def end_step(self, only_rate: float | None = None) -> set[int]:
-        """In how many steps each counter reaches a threshold."""
+    def end_step(self, progress: Progress) -> None:
         self._slots = self._collect()
-        now = self._numbers()
+        now, watched_paths = self._numbers(), self._rates().keys()
         for path, value in now.items():
-            change = value - self._before.get(path, value)
-            if change or path in self._changes:
-                self._changes.setdefault(path, []).append(change)
-            self.has_schedule |= bool(change)
+            before = self._before.get(path, value)
+            if value != before or path in self._changes:
+                self._changes[path] = self._changes.get(path, _Changes()).after(before, value)
+            self.has_schedule |= value != before
         self._before = now
-        rates = self._rates()
-        rates = {path: rate for path, rate in rates.items() if only_rate in (None, rate)}
-        ahead = ((limit - now[path]) / rates[path] for path, limit in self._thresholds if path in rates)
-        return {math.ceil(steps) for steps in ahead if 0 < steps <= MAX_STEPS_AHEAD}
+        # An epoch has several steps, so only a counter of epochs moves by one in each.
+        rates = {path: rate for path, rate in self._rates().items() if rate == 1 or not self.by_epochs}
+        progress.has_schedule = self.has_schedule
+        progress.has_new_counter = self.by_epochs and not rates.keys() <= watched_paths
+        progress.thresholds = defaultdict(set)
+        for path, limit, site in self._thresholds:
+            if path in rates and 0 < (ahead := (limit - now[path]) / rates[path]) <= MAX_STEPS_AHEAD:
+                progress.thresholds[site].add(math.ceil(ahead))
 
     def scalars(self) -> list[tuple[str, Any]]:
         """The job's flags and whole numbers. Floats are left out: they hold losses and averages."""
@@ -146,13 +187,23 @@ class Counters:
         return None if isinstance(slot.value, float) else plain(slot.value)
 
     def _rates(self) -> dict[str, float]:
-        """The mean change of each number that has moved the same way in every step."""
-        rates = {}
+        rates = ((path, changes.rate(self.by_epochs)) for path, changes in self._jumpable())
+        return {path: rate for path, rate in rates if rate}
+
+    def _jumpable(self) -> Iterator[tuple[str, _Changes]]:
+        """A learning rate is its scheduler's to move: its warm-up, carried on, would blow the weights up."""
         for path, changes in self._changes.items():
-            steady = all(change * changes[0] > 0 for change in changes)
-            if path in self._before and steady and all(float(change).is_integer() for change in changes):
-                rates[path] = sum(changes) / len(changes)
-        return rates
+            if path in self._before and (changes.is_whole or not _LEARNING_RATE.search(path)):
+                yield path, changes
+
+    def _jump_unwatched(self, steps: int) -> None:
+        for path, changes in self._jumpable():
+            if (ratio := changes.ratio()) and isinstance(self._slots[path].value, float):
+                with contextlib.suppress(OverflowError):
+                    self._before[path] *= ratio**steps
+                    self._slots[path].store(self._before[path])
+        for history in self._histories:  # So that `losses[-100]` exists.
+            history.extend([history[-1]] * min(steps, MAX_PADDING) if history else ())
 
     def _numbers(self) -> dict[str, Any]:
         with unobserved():
@@ -164,17 +215,21 @@ class Counters:
     def _has_grown(self, path: str, name: Any, value: Any) -> bool:
         if not isinstance(value, (list, dict, set, deque)):
             return False
-        return self._lengths.setdefault((path, name), len(value)) != len(value)
+        before, self._lengths[path, name] = self._lengths.get((path, name), len(value)), len(value)
+        if len(value) > before and isinstance(value, (list, deque)) and _is_number(value[-1]):
+            self._histories.append(value)
+        return len(value) != before
 
     def _collect(self) -> dict[str, _Slot]:
         slots: dict[str, _Slot] = {}
         seen: dict[int, Any] = {id(root): root for root in self.roots}
         counts: dict[Any, _Count] = {}
+        self._histories = []
         pending = deque((str(index), root, 0) for index, root in enumerate(self.roots))
         with unobserved():
             while pending:
                 path, holder, depth = pending.popleft()
-                for name, value, store in _members(holder):
+                for name, value, store in members_of(holder):
                     if isinstance(value, itertools.count):
                         counts[value] = counts.get(value) or _Count(value)
                         value = counts[value]
@@ -193,79 +248,11 @@ class Counters:
         return slots
 
 
+def _is_number(value: Any) -> bool:
+    return isinstance(value, (int, float)) or _is_scalar_tensor(value)
+
+
 def _is_scalar_tensor(value: Any) -> bool:
     if type(value) is not torch.Tensor or value.layout is not torch.strided or value.is_meta:
         return False
     return value.numel() == 1 and not value.requires_grad and not value.is_inference()
-
-
-def _file_of(value: Any) -> str:
-    module = value if isinstance(value, types.ModuleType) else sys.modules.get(value.__module__)
-    return getattr(module, "__dict__", {}).get("__file__") or "<built-in>"
-
-
-def _entries(mapping: Any, names: Any = None) -> Iterator[tuple[Any, Any, Callable[[Any], None]]]:
-    for name in list(mapping if names is None else names):
-        yield name, mapping[name], functools.partial(operator.setitem, mapping, name)
-
-
-def _members(holder: Any) -> Iterator[tuple[Any, Any, Callable[[Any], None]]]:
-    """What `holder` refers to, each with a function that replaces it."""
-    if isinstance(holder, nn.Module):
-        yield from _entries(vars(holder), [name for name in vars(holder) if name not in _MODULE_FIELDS])
-        for table in (own_modules(holder), own_buffers(holder)):
-            if isinstance(table, dict):  # BatchNorm counts its batches, but schedules nothing by that.
-                yield from _entries(table, [name for name in table if name != "num_batches_tracked"])
-    elif isinstance(holder, (dict, list)):
-        if len(holder) <= MAX_ITEMS:
-            yield from _entries(holder, None if isinstance(holder, dict) else range(len(holder)))
-    elif isinstance(holder, tuple):
-        parts = [
-            item for item in holder[:MAX_ITEMS] if not isinstance(item, (int, float, str, itertools.count))
-        ]
-        yield from _entries(dict(enumerate(parts)))
-    elif isinstance(holder, types.FunctionType):
-        yield from _function_members(holder)
-    elif isinstance(holder, types.FrameType):
-        yield from _frame_members(holder)
-    elif isinstance(holder, types.MethodType):
-        yield from _entries({"self": holder.__self__, "function": holder.__func__})
-    elif isinstance(holder, functools.partial):
-        yield from _entries({"function": holder.func, "args": holder.args, "keywords": holder.keywords})
-    elif isinstance(holder, (type, types.ModuleType)):
-        if is_user_code(_file_of(holder)):
-            public = (item for item in list(vars(holder).items()) if not item[0].startswith("__"))
-            yield from ((name, value, functools.partial(setattr, holder, name)) for name, value in public)
-    elif type(holder).__module__.startswith("ddplint."):  # A stand-in for a loop or an iterator.
-        yield from _entries(vars(holder), ["value"]) if hasattr(type(holder), "is_counter") else ()
-    elif type(holder).__module__.startswith("tqdm"):
-        return  # A progress bar compares its count with thresholds that follow the clock.
-    elif type(holder).__dictoffset__:
-        own = not is_stdlib(_file_of(type(holder))) or type(holder).__name__.endswith("Namespace")
-        if own and not isinstance(holder, torch.Tensor) and hasattr(holder, "__dict__"):
-            yield from _entries(vars(holder))
-            yield from _entries({"class": type(holder)})
-
-
-def _function_members(function: Any) -> Iterator[tuple[Any, Any, Callable[[Any], None]]]:
-    yield from _entries(vars(function))
-    if not is_user_code(function.__code__.co_filename):
-        return
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with contextlib.suppress(ValueError):  # The cell is still empty.
-            yield name, cell.cell_contents, functools.partial(setattr, cell, "cell_contents")
-    yield from _entries({"defaults": function.__defaults__, "module": sys.modules.get(function.__module__)})
-
-
-def _frame_members(frame: types.FrameType) -> Iterator[tuple[Any, Any, Callable[[Any], None]]]:
-    def store(name: str, value: Any) -> None:
-        frame.f_locals[name] = value
-        if sys.version_info < (3, 13):  # Until then, `f_locals` is only a copy.
-            ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), 0)
-
-    own = is_user_code(frame.f_code.co_filename)
-    if frame.f_locals is not frame.f_globals:
-        wanted = [item for item in frame.f_locals.items() if own or item[0] == "self"]
-        yield from ((name, value, functools.partial(store, name)) for name, value in wanted)
-    if own:
-        yield from _entries(frame.f_globals, [name for name in frame.f_globals if not name.startswith("__")])

@@ -7,6 +7,8 @@ import re
 import runpy
 import traceback
 
+from torch.nn.parallel import DistributedDataParallel
+
 from ddplint.explore.protocol import Error, Fields
 from ddplint.folders import OWN_FOLDER
 from ddplint.job_error import JobError
@@ -27,7 +29,7 @@ _REFUSING = (
     *(os.path.join(OWN_FOLDER, "world", name) for name in ("backend.py", "calls.py")),
 )
 """What these raise is their refusal of a call."""
-_OWN_CHECKS = (SystemExit, AssertionError, ValueError, IndexError, KeyError)
+_OWN_CHECKS = (SystemExit, AssertionError, ValueError, IndexError, KeyError, ZeroDivisionError)
 
 _MISSING_DATA = (
     "That is not on this machine, and ddplint downloads only a model's configuration and tokenizer. Point "
@@ -91,6 +93,8 @@ def describe(
             "stack": error.stack,
             "cause": error.compiled_at,
         }
+    elif _mistakes_wrapper_for_model(error):
+        event = {"origin": "wrapper", "message": summary.splitlines()[0], "stack": stack_of(error)}
     elif (
         raised_in in _REFUSING
         and isinstance(error, (RuntimeError, ValueError, TypeError))
@@ -106,7 +110,23 @@ def describe(
         else "other",
         stack_of(error),
         event and {"type": "raise", **event},
+        "" if invented_read or (raised_in.startswith(OWN_FOLDER) and not event) else summary.splitlines()[0],
+        isinstance(error, OSError),
     )
+
+
+def _mistakes_wrapper_for_model(error: BaseException) -> bool:
+    if isinstance(error, AttributeError):
+        return isinstance(error.obj, DistributedDataParallel) and hasattr(error.obj.module, error.name or "")
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    if frame.f_code.co_name != "load_state_dict" or not frame.f_code.co_filename.startswith(TORCH_FOLDER):
+        return False
+    missing, surplus = (set(frame.f_locals.get(name, ())) for name in ("missing_keys", "unexpected_keys"))
+    return bool(missing) and missing != surplus and _unwrapped(missing) == _unwrapped(surplus)
+
+
+def _unwrapped(keys: set[str]) -> set[str]:
+    return {key.removeprefix("module.") for key in keys}
 
 
 def _drop_own_frames(report: traceback.TracebackException) -> None:

@@ -55,10 +55,10 @@ class JobProgram(Program):
 
     def end_step(self) -> Progress:
         self._steps += 1
-        if self._counters is None:
-            return Progress()
-        thresholds = self._counters.end_step()
-        return Progress(thresholds, self._counters.has_schedule, backwards=self.backwards)
+        progress = Progress(backwards=self.backwards)
+        if self._counters:
+            self._counters.end_step(progress)
+        return progress
 
     def state(self) -> Any:
         return self._counters and self._counters.scalars()

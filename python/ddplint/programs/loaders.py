@@ -1,218 +1,224 @@
-"""Watches the script's DataLoaders, and in the second pass cuts each epoch to a few batches."""
+"""Watches what the script trains on, and in the second pass cuts each epoch to a few batches."""
 
 from __future__ import annotations
 
 import contextlib
-import dis
-import itertools
+import functools
+import math
 import sys
 import threading
+import weakref
 from collections import Counter
 from collections.abc import Iterator
-from types import FrameType
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader
 
-from ddplint.explore.protocol import LoaderFacts, LoaderName, Shortening, ShortEpoch
-from ddplint.observe import outputs, taint
-from ddplint.observe.sites import here, is_user_code
+from ddplint.explore.protocol import LoaderFacts, LoaderName, Shortening
+from ddplint.observe.sites import here
 from ddplint.patches import registry
-from ddplint.patches.torch_private import tree_map, unobserved
 from ddplint.programs import batches
-from ddplint.programs.loops import Loops
-from ddplint.programs.program import Observer, Program
+from ddplint.programs.epochs import Epoch, Kind
+from ddplint.programs.program import Program
 
 STEPS_IN_EPOCH = 2
-BATCHES_IN_EVALUATION = 2
-COSTLY_BATCH_OPERATIONS = 1_000
-"""Once a batch takes this many operators to load, as hundreds of images do, it is served again and again."""
+BATCHES_IN_EVALUATION, EVALUATION_RESIDUES = 2, 4
+"""An evaluation keeps its length modulo the second figure, so that ranks that differ still differ."""
 UNSHORTENED_EVALUATION = 64
 """The first pass leaves lengths alone, but stops a longer loop that computes no gradient."""
+STEPS_OF_BATCH_LOOP = 3
+"""A `for` loop that moves on in so many steps in a row is over batches, and not over epochs."""
+RECOUNTED_BATCHES = 2_000
+"""A shorter stream is counted in each epoch, since its length can change with the shuffle."""
 
 
 class Loaders:
-    def __init__(self, program: Program, loops: Loops) -> None:
-        self.program, self.observer, self.loops = program, program.observer, loops
+    def __init__(self, program: Program) -> None:
+        self.program, self.observer = program, program.observer
         self.shortening: Shortening = {}
-        self.epoch = -1
+        self.epoch, self.backwards = -1, 0
         self.facts: dict[LoaderName, LoaderFacts] = {}
-        self.fetched: Counter[LoaderName] = Counter()
-        self.latest: _Epoch | None = None
-        self.looked_through: set[LoaderName] = set()
+        self.trained_on: set[LoaderName] = set()
+        """Those that had served a batch, and were still open, at a backward."""
         self.costly_batches: dict[LoaderName, Any] = {}
-        self._main: _Epoch | None = None
+        self.open: weakref.WeakValueDictionary[int, Epoch] = weakref.WeakValueDictionary()
+        """By serial, so the outermost loop comes first."""
+        self.fetching: list[Epoch] = []
+        """Those that are working out their next item, outermost first."""
+        self._fetched: Counter[LoaderName] = Counter()
+        self._latest: weakref.WeakValueDictionary[LoaderName, Epoch] = weakref.WeakValueDictionary()
+        self._streaks: Counter[LoaderName] = Counter()
+        self._long_streams: dict[LoaderName, int | None] = {}
+        self._main: Epoch | None = None
+        self._patched: set[type] = set()
+        self._lengths_given = 0
+        self._wants_real_length = False
 
     def install(self) -> None:
         def construct(original: Any, loader: Any, *args: Any, **kwargs: Any) -> None:
-            original(loader, *args, **kwargs)
             site = here(1).site
+            vars(loader)["ddplint_name"] = (site.file, site.line, "")
+            for subclass in type(loader).__mro__[: type(loader).__mro__.index(DataLoader)]:
+                self._patch_subclass(subclass)
+            original(loader, *args, **kwargs)
             vars(loader)["ddplint_name"] = (site.file, site.line, type(loader.dataset).__name__)
 
-        def length(original: Any, loader: Any) -> int:
-            return self.short_length(loader.ddplint_name, original(loader))
+        reason = "epochs are counted, and cut short"
+        registry.wrap("torch.utils.data:DataLoader.__init__", construct, reason)
+        registry.wrap("torch.utils.data:DataLoader.__len__", self._length, reason)
+        registry.wrap(
+            "torch.utils.data:DataLoader.__iter__", functools.partial(self._iterate, "loader"), reason
+        )
 
-        def iterate(original: Any, loader: Any) -> _Epoch:
-            vars(loader)["persistent_workers"] = False
-            real = None
-            with contextlib.suppress(TypeError, NotImplementedError):
-                real = real_length(loader)
-            with _unvaried(self.observer):
-                return _Epoch(self, loader.ddplint_name, real, original(loader))
+    def _patch_subclass(self, subclass: type) -> None:
+        wrappers: dict[str, Any] = {
+            "__len__": self._length,
+            "__iter__": functools.partial(self._iterate, "subclass"),
+        }
+        for name in wrappers.keys() & vars(subclass).keys() if subclass not in self._patched else ():
+            setattr(subclass, name, registry.routed(wrappers[name], vars(subclass)[name]))
+        self._patched.add(subclass)
 
-        real_length = DataLoader.__len__
-        registry.wrap("torch.utils.data:DataLoader.__init__", construct, "epochs are counted, and cut short")
-        registry.wrap("torch.utils.data:DataLoader.__len__", length, "epochs are counted, and cut short")
-        registry.wrap("torch.utils.data:DataLoader.__iter__", iterate, "epochs are counted, and cut short")
+    def _length(self, original: Any, loader: Any) -> int:
+        given = self._lengths_given
+        length = original(loader)
+        is_short, self._lengths_given = given != self._lengths_given, given + 1  # It asked its base class.
+        return (
+            length if is_short or self._wants_real_length else self.short_length(loader.ddplint_name, length)
+        )
+
+    def _iterate(self, kind: Kind, original: Any, loader: Any) -> Epoch:
+        vars(loader)["persistent_workers"] = False
+        real, self._wants_real_length = None, True
+        with contextlib.suppress(TypeError, NotImplementedError):
+            real = len(loader)
+        self._wants_real_length = False
+        with self._unvaried():
+            source = original(loader)
+        is_fresh = isinstance(source, Epoch) and not source.served
+        return source if is_fresh else Epoch(self, loader.ddplint_name, real, source, kind)
 
     def short_length(self, name: LoaderName, real: int) -> int:
         """It keeps what a last, partial accumulation and uneven ranks depend on."""
         if not self.shortening:
             return real
         if (short := self.shortening.get(name)) is None:
-            return min(real, BATCHES_IN_EVALUATION + real % 2) if self.program.is_training else real
+            in_evaluation = BATCHES_IN_EVALUATION + real % EVALUATION_RESIDUES
+            return min(real, in_evaluation) if self.program.is_training else real
         depth, least = short.batches_per_step, short.real_length or real
-        if abs(real - least) > max(least // 2, 1):  # Another loader that the same line made.
-            return min(real, STEPS_IN_EPOCH * depth + real % 2)
-        wanted = _whole_steps(short) * depth + least % depth
-        return real if wanted >= least else wanted + min(real - least, STEPS_IN_EPOCH * depth)
+        wanted = (STEPS_IN_EPOCH + len(short.odd_batches)) * depth + least % depth
+        # A small surplus is kept as it is. So is the residue of any other, as of a loader of the same name.
+        surplus, near = real - least, (STEPS_IN_EPOCH + 1) * depth
+        return min(real, wanted + (surplus if 0 <= surplus < near else near + surplus % near))
+
+    def cut_at(self, name: LoaderName, real: int | None) -> int | None:
+        if not self.shortening:
+            is_long = not torch.is_grad_enabled() and (real is None or real > UNSHORTENED_EVALUATION)
+            return min(real or sys.maxsize, UNSHORTENED_EVALUATION + (real or 0) % 8) if is_long else None
+        short = self.shortening.get(name)
+        return self.short_length(name, real if real is not None else (short and short.real_length) or 1 << 30)
+
+    def count(self, name: LoaderName, rest: Iterator[Any]) -> int | None:
+        if name in self._long_streams:
+            return self._long_streams[name]
+        left = batches.count(rest)
+        if left is None or left > RECOUNTED_BATCHES:
+            self._long_streams[name] = left
+        return left
+
+    @contextlib.contextmanager
+    def fetching_from(self, epoch: Epoch) -> Iterator[None]:
+        if threading.current_thread() is not threading.main_thread():  # A prefetcher, which no mode sees.
+            yield
+            return
+        for outer in self.fetching[-1:] if epoch.is_loader else ():
+            epoch.is_reused |= outer.kind == "subclass" and outer.serial > epoch.serial
+        for outer in self.fetching if epoch.is_loader and not epoch.is_reused else ():
+            outer.fed_by = epoch
+        self.fetching.append(epoch)
+        try:
+            with self._unvaried() if epoch.is_loader else contextlib.nullcontext():
+                yield
+        finally:
+            self.fetching.pop()
+
+    @contextlib.contextmanager
+    def _unvaried(self) -> Iterator[None]:
+        """Augmentations draw and branch a great deal, but only to make the batch."""
+        observer, variation, trace = self.observer, self.observer.variation, sys.gettrace()
+        in_step, variation.in_step, operations = variation.in_step, False, observer.operations
+        sys.settrace(None)
+        try:
+            yield
+        finally:
+            variation.in_step = in_step
+            observer.discount(observer.operations - operations)
+            sys.settrace(trace)
+
+    def note_fetch(self, epoch: Epoch) -> None:
+        if epoch.kind != "bar" and not (epoch.is_loader and epoch.fed_by):
+            self._latest[epoch.name] = epoch
+            self._fetched[epoch.name] += 1
 
     def note_backward(self) -> None:
-        latest = self.latest
-        if (
-            latest is not None
-            and latest is not self._main
-            and (not self._main or self._main.name == latest.name)
-        ):
-            self._main = latest
-            self.epoch += 1
+        self.backwards += 1
+        self.trained_on.update(self._latest)
+        fresh = {
+            name: each
+            for name, each in self._latest.items()
+            if not each.fed_by and (each.is_loader or name in self.shortening)
+        }
+        main = self._main
+        if main is None or (main.is_over and main.name not in fresh):
+            going = (each for each in fresh.values() if not each.is_over or each.served == 1)
+            main = min(going, key=lambda each: each.serial, default=main)
+        else:
+            main = fresh.get(main.name, main)
+        self.epoch += main is not self._main
+        self._main = main
 
-    def end_step(self) -> dict[LoaderName, LoaderFacts]:
-        for name, count in self.fetched.items():
-            facts = self.facts[name]
-            # The first step also fetches ahead, and the last one of an epoch can be partial.
-            facts.steps += 1
-            facts.batches_per_step = count if facts.steps <= 2 else facts.batches_per_step
-        self.fetched.clear()
+    def end_step(self, has_jumped: bool) -> dict[LoaderName, LoaderFacts]:
+        latest = dict(self._latest.items())
+        # A jump past the end of an epoch moves the loop over epochs on.
+        self._streaks = Counter({name: self._streaks[name] + (not has_jumped) for name in latest})
+        for name, count in self._fetched.items():
+            if name not in self.facts and self._is_batch_loop(latest.get(name)):
+                self.facts[name] = LoaderFacts(latest[name].real, steps=1)
+                self.facts[name].is_uncounted = latest[name].real is None and not latest[name].fed_by
+            if (facts := self.facts.get(name)) and name in self.trained_on:
+                # The first step also fetches ahead, and the last one of an epoch can be partial.
+                facts.steps += 1
+                facts.batches_per_step = count if facts.steps <= 2 else facts.batches_per_step
+        self._fetched.clear()
+        self._latest.clear()
         return self.facts
 
-    def horizon(self) -> int | None:
-        """How many ticks the script's loops will run, if they tell."""
-        main = self._main
-        if main is None:
-            return None
+    def _is_batch_loop(self, epoch: Epoch | None) -> bool:
+        """A lone range is left whole, since a jump reaches its end."""
+        if epoch is None or epoch.is_loader or self._streaks[epoch.name] < STEPS_OF_BATCH_LOOP:
+            return bool(epoch and epoch.is_loader)
+        if epoch.served <= self._fetched[epoch.name]:  # It begins anew in each step.
+            return False
+        if epoch.real is None and not epoch.fed_by:
+            epoch.count()
+        return epoch.kind != "range" or bool(self._ranges_around(epoch))
+
+    def _ranges_around(self, epoch: Epoch) -> list[Epoch]:
+        return [each for each in self.open.values() if each.kind == "range" and each.serial < epoch.serial]
+
+    def horizon(self) -> tuple[int, int] | None:
+        """Which loop is outermost, and how many more ticks it will run. Ask before `end_step`."""
         if self.shortening:
-            return self.loops.repetitions(main.outer_loops)
-        if main.real is None or not (epochs := self.loops.repetitions(main.outer_loops)):
+            around = self._ranges_around(self._main) if self._main else []
+            return (around[-1].serial, around[-1].remaining) if around else None
+        moving = (
+            each for each in self.open.values() if self._streaks[each.name] and each.name in self._latest
+        )
+        lasting = (each for each in moving if each.served > self._fetched[each.name])
+        if not (batch := next((each for each in lasting if each.real and not each.fed_by), None)):
             return None
-        return epochs * main.real // max(self.facts[main.name].batches_per_step, 1)
-
-
-def _whole_steps(short: ShortEpoch) -> int:
-    return STEPS_IN_EPOCH + len(short.odd_batches)
-
-
-class _Epoch:
-    def __init__(self, loaders: Loaders, name: LoaderName, real: int | None, source: Iterator[Any]) -> None:
-        self.name, self.real = name, real
-        self.outer_loops = set(loaders.loops.ranges())
-        self._loaders, self._source, self._rest = loaders, source, source
-        self._count, self._limit = 0, sys.maxsize
-
-    def __iter__(self) -> _Epoch:
-        return self
-
-    def __len__(self) -> int:
-        return self._loaders.short_length(self.name, len(self._source))  # type: ignore[arg-type]
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._source, name)
-
-    def __next__(self) -> Any:
-        loaders = self._loaders
-        is_training = torch.is_grad_enabled() and loaders.program.is_training
-        with _unvaried(loaders.observer):
-            if not self._count:
-                self._plan(is_training)
-            if self._count >= self._limit and not _expects_more(sys._getframe(1)):
-                raise StopIteration
-            batch = next(self._rest)
-        self._count += 1
-        if is_training:
-            loaders.latest = self
-            loaders.facts.setdefault(self.name, LoaderFacts(self.real))
-            loaders.fetched[self.name] += 1
-        with unobserved():
-            for found in outputs.find(batch):
-                taint.add(found.tensor, taint.DATA | taint.LOCAL)
-        return batch
-
-    def _plan(self, is_training: bool) -> None:
-        loaders = self._loaders
-        short = loaders.shortening.get(self.name)
-        seen: list[Any] = []
-        if (
-            is_training
-            and self.name not in loaders.looked_through
-            and (not short or short.odd_batches or not self.real)
-        ):
-            loaders.looked_through.add(self.name)
-            seen, is_all = batches.look_ahead(self._source, loaders.observer)
-            self.real = len(seen) if is_all else self.real
-            loaders.facts[self.name] = LoaderFacts(self.real, batches.odd_positions(seen))
-        if not loaders.program.is_training and not short:
-            pass  # Before the wrap a loader prepares something, such as features or statistics.
-        elif not loaders.shortening:
-            self._limit = sys.maxsize if torch.is_grad_enabled() else UNSHORTENED_EVALUATION
-        elif self.real is not None:
-            self._limit = loaders.short_length(self.name, self.real)
-        else:
-            self._limit = _whole_steps(short) * short.batches_per_step if short else BATCHES_IN_EVALUATION
-        if short and self._limit < (self.real or sys.maxsize):
-            # Each odd batch goes last in a step, where DDP reduces. Both ranks move the same positions.
-            for step, position in enumerate(short.odd_batches, 2):
-                if max(position, slot := step * short.batches_per_step - 1) < len(seen):
-                    seen[slot], seen[position] = seen[position], seen[slot]
-        self._rest = itertools.chain(seen, self._load(len(seen)))
-
-    def _load(self, loaded: int) -> Iterator[Any]:
-        costly, observer = self._loaders.costly_batches, self._loaders.observer
-        while self.real is None or self.name not in costly:
-            start = observer.operations
-            try:
-                batch = next(self._source)
-            except StopIteration:
-                return
-            if observer.operations - start > COSTLY_BATCH_OPERATIONS:
-                costly[self.name] = _copy(batch)
-            loaded += 1
-            yield batch
-        yield from (_copy(costly[self.name]) for _ in range(loaded, self.real))
-
-
-def _copy(batch: Any) -> Any:
-    return tree_map(lambda leaf: leaf.clone() if isinstance(leaf, torch.Tensor) else leaf, batch)
-
-
-def _expects_more(caller: FrameType) -> bool:
-    """Whether the script calls `next` itself, and so may count on the loader's real length."""
-    code = caller.f_code
-    return is_user_code(code.co_filename) and dis.opname[code.co_code[caller.f_lasti]].endswith("CALL")
-
-
-@contextlib.contextmanager
-def _unvaried(observer: Observer) -> Iterator[None]:
-    """Augmentations draw and branch a great deal, but only to make the batch."""
-    if threading.current_thread() is not threading.main_thread():  # A prefetcher, which no mode sees.
-        yield
-        return
-    variation, trace = observer.variation, sys.gettrace()
-    in_step, variation.in_step, operations = variation.in_step, False, observer.operations
-    sys.settrace(None)
-    try:
-        yield
-    finally:
-        variation.in_step = in_step
-        observer.discount(observer.operations - operations)
-        sys.settrace(trace)
+        around, left = self._ranges_around(batch), batch.remaining
+        for depth, outer in enumerate(around):
+            left += outer.remaining * math.prod(each.real or 1 for each in (*around[depth + 1 :], batch))
+        return [*around, batch][0].serial, left // self._fetched[batch.name]

@@ -1,84 +1,121 @@
-"""Makes the script's own `for` loops over `range` and `enumerate` counters that can jump ahead."""
+"""Follows the script's own `for` loops, and makes those that count into counters that can jump ahead."""
 
 from __future__ import annotations
 
-import ast
-import math
+import functools
+import inspect
+import itertools
+import operator
 import sys
+import threading
 import weakref
-from collections.abc import Iterator, Sequence, Sized
-from typing import Any
+from collections.abc import Callable, Iterator, Sized
+from typing import Any, cast
 
-from ddplint.observe.branches import conditionals_in
-from ddplint.observe.sites import Frame, here, is_machinery, is_user_code
-from ddplint.programs.program import Program
+from torch.utils.data import DataLoader
+
+from ddplint.observe.sites import describe, here, is_machinery
+from ddplint.programs.epochs import Epoch
+from ddplint.programs.loaders import Loaders
 from ddplint.programs.watched import plain
 
-_PROGRESS_BARS = ("tqdm.std", "tqdm.auto", "tqdm.asyncio")
-"""Their `trange` makes the range."""
+_ENDLESS = sys.maxsize // 2
+_RANGE_ITERATOR = type(iter(range(0)))
+_KNOWING_THEIR_LENGTH: tuple[type, ...] = (type(iter([])), type(iter(())), _RANGE_ITERATOR)
 
 
-class _Loop:
+class _Numbering:
+    """As `range`, or as `enumerate` if it has items. A jump past its last number ends it."""
+
     is_counter = True
 
-    def __init__(self, numbers: range, items: Iterator[Any] | None) -> None:
+    def __init__(self, numbers: range, items: Iterator[Any] | None = None) -> None:
         self.value, self._numbers, self._items = numbers.start, numbers, items
+        self._expected, self._has_jumped = numbers.start, False
 
-    def __iter__(self) -> _Loop:
+    def __iter__(self) -> _Numbering:
         return self
 
     def __next__(self) -> Any:
-        item = None if self._items is None else next(self._items)
-        value = self.value
-        if value >= self._numbers.stop:
+        item, value = None if self._items is None else next(self._items), self.value
+        self._has_jumped |= plain(value) != self._expected
+        is_past_end = self._numbers.stop < _ENDLESS and value >= self._numbers.stop
+        if is_past_end and (self._items is None or self._has_jumped):  # A stream's length may be a guess.
             raise StopIteration
         self.value = value + self._numbers.step
+        self._expected = plain(self.value)
         return value if self._items is None else (value, item)
 
+    def __length_hint__(self) -> int:
+        return len(range(plain(self.value), self._numbers.stop, self._numbers.step))
 
-class _Range(Sequence[int]):
-    def __init__(self, loops: Loops, site: Frame, numbers: range) -> None:
-        self._loops, self._site, self._numbers = loops, site, numbers
+
+class _Followed:
+    """What a progress bar iterates, which it may do more than once."""
+
+    def __init__(self, iterable: Any, follow: Callable[[Any], Any]) -> None:
+        self._iterable: Any = iterable._iterable if isinstance(iterable, _Followed) else iterable
+        self._follow = follow
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._follow(self._iterable))
 
     def __len__(self) -> int:
-        return len(self._numbers)
-
-    def __getitem__(self, index: Any) -> Any:
-        return self._numbers[index]
-
-    def __iter__(self) -> _Loop:
-        return self._loops.open(self._site, self._numbers, None)
+        return len(self._iterable)
 
 
 class Loops:
-    def __init__(self, program: Program) -> None:
-        self.program = program
-        self._open: weakref.WeakValueDictionary[Frame, _Loop] = weakref.WeakValueDictionary()
+    def __init__(self, loaders: Loaders) -> None:
+        self.loaders, self.program = loaders, loaders.program
+        self._counting: weakref.WeakValueDictionary[int, _Numbering] = weakref.WeakValueDictionary()
+        self._serials = itertools.count()
 
-    def install(self) -> None:
-        names = {"range": _like(range, self._range), "enumerate": _like(enumerate, self._enumerate)}
-        for name, module in list(sys.modules.items()):
-            variables = getattr(module, "__dict__", {})
-            if name in _PROGRESS_BARS or is_user_code(variables.get("__file__") or "<>"):
-                variables.update(
-                    {**names, **{key: variables[key] for key in names.keys() & variables.keys()}}
-                )
+    def enter(self, iterable: Any) -> Any:
+        caller = sys._getframe(1)
+        if (
+            not self.program.is_training
+            or self.program.forward_depth
+            or self.loaders.fetching
+            or caller.f_code.co_flags & inspect.CO_GENERATOR  # It makes batches, and does not train on them.
+            or threading.current_thread() is not threading.main_thread()
+        ):
+            return iterable
+        site = describe(caller)
+        follow = functools.partial(self._follow, site.file, site.line)
+        if _is_progress_bar(iterable):
+            iterable.iterable = _Followed(iterable.iterable, follow)
+            return iterable
+        return follow(iterable)
 
-    def open(self, site: Frame, numbers: range, items: Iterator[Any] | None) -> _Loop:
-        loop = self._open[site] = _Loop(numbers, items)
-        return loop
+    def enter_bar(self, iterate: Any, bar: Any) -> Any:
+        """A library's long loop, as for a diffusion model's samples, shows itself by its progress bar."""
+        is_outside = self.program.is_training and not (self.program.forward_depth or self.loaders.fetching)
+        if is_outside and _is_plain_sequence(bar.iterable):
+            site = here(1).site
+            name = site.file, site.line, "progress bar"
+            bar.iterable = _Followed(
+                bar.iterable, lambda it: Epoch(self.loaders, name, len(it), iter(it), "bar")
+            )
+        return iterate(bar)
 
-    def ranges(self) -> dict[Frame, int]:
-        """The length of each loop over a range that is running."""
-        return {site: len(loop._numbers) for site, loop in self._open.items() if loop._items is None}
-
-    def repetitions(self, sites: set[Frame]) -> int | None:
-        lengths = [length for site, length in self.ranges().items() if site in sites]
-        return math.prod(lengths) if lengths else None
+    def _follow(self, file: str, line: int, iterable: Any) -> Any:
+        if isinstance(iterable, (DataLoader, Epoch, dict, set, str)):
+            return iterable
+        name = file, line, type(iterable).__name__
+        if numbering := _number(iterable):
+            self._counting[next(self._serials)] = numbering
+            if isinstance(iterable, itertools.count):
+                return numbering
+        if isinstance(iterable, range):
+            return Epoch(self.loaders, name, len(iterable[:_ENDLESS]), numbering or iter(iterable), "range")
+        inner = numbering._items if numbering else iterable
+        is_exact = _is_plain_sequence(inner) or isinstance(inner, _KNOWING_THEIR_LENGTH)
+        length = operator.length_hint(inner) if is_exact else None
+        return Epoch(self.loaders, name, length, numbering or iter(iterable), "loop")
 
     def scopes(self) -> dict[Any, Any]:
         """Whatever can hold a counter of the running script, by a name that lasts from step to step."""
-        found: dict[Any, Any] = {(site.file, site.line): loop for site, loop in self._open.items()}
+        found: dict[Any, Any] = dict(self._counting.items())
         frame = sys._getframe().f_back
         while frame is not None:
             if not is_machinery(frame.f_code.co_filename):
@@ -86,43 +123,27 @@ class Loops:
             frame = frame.f_back
         return found
 
-    def _header(self) -> Frame | None:
-        """The caller's line, if it opens a `for` loop outside the model."""
-        site = here(1).site
-        if site.function == "trange":
-            site = here(2).frames[-1]
-        if self.program.forward_depth or not is_user_code(site.file) or site.function.endswith("comp>"):
-            return None
-        return site if isinstance(conditionals_in(site.file).get(site.line, [None])[0], ast.For) else None
 
-    def _range(self, *bounds: Any) -> Any:
-        numbers, site = range(*bounds), self._header()
-        return _Range(self, site, numbers) if site and numbers.step > 0 else numbers
-
-    def _enumerate(self, iterable: Any, start: int = 0) -> Any:
-        if not (site := self._header()):
-            return enumerate(iterable, start)
-        return self.open(site, range(plain(start), plain(start) + _length(iterable)), iter(iterable))
+def _is_progress_bar(iterable: Any) -> bool:
+    return type(iterable).__module__.startswith("tqdm") and getattr(iterable, "iterable", None) is not None
 
 
-def _length(iterable: Any) -> int:
-    """A jump past it ends the loop. Only a DataLoader's is trusted to be exact."""
-    inner = getattr(iterable, "iterable", iterable)
-    try:
-        is_exact = isinstance(inner, Sized) and hasattr(inner.dataset, "__len__")  # type: ignore[attr-defined]
-        return len(inner) if is_exact and hasattr(inner, "batch_sampler") else sys.maxsize // 2
-    except (TypeError, AttributeError):
-        return sys.maxsize // 2
+def _is_plain_sequence(iterable: Any) -> bool:
+    """A list, a range, a tensor or an array, whose items cost nothing to pass over."""
+    is_array = hasattr(iterable, "shape") and getattr(iterable, "ndim", 0) > 0 and isinstance(iterable, Sized)
+    return is_array or isinstance(iterable, (list, tuple, range))
 
 
-def _like(builtin: type, make: Any) -> type:
-    """A callable that `isinstance` still takes for the built-in class."""
-
-    class Meta(type):
-        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-            return make(*args, **kwargs)
-
-        def __instancecheck__(cls, instance: Any) -> bool:
-            return isinstance(instance, builtin)
-
-    return Meta(builtin.__name__, (), {})
+def _number(iterable: Any) -> _Numbering | None:
+    if isinstance(iterable, range):
+        return _Numbering(iterable) if iterable.step > 0 else None
+    if type(iterable) is itertools.count:
+        first, second = next(iterable), next(iterable)
+        is_rising = type(plain(first)) is int and second > first
+        return _Numbering(range(plain(first), _ENDLESS, plain(second - first))) if is_rising else None
+    if type(iterable) is enumerate:
+        items, start = cast(Any, iterable).__reduce__()[1]
+        length = items.limit if isinstance(items, Epoch) else None
+        length = operator.length_hint(items) if isinstance(items, _KNOWING_THEIR_LENGTH) else length
+        return _Numbering(range(plain(start), _ENDLESS if length is None else plain(start) + length), items)
+    return None

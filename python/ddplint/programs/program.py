@@ -7,8 +7,9 @@ from typing import Any, Protocol
 
 from torch import nn
 
-from ddplint.explore.protocol import Progress
+from ddplint.explore.protocol import Gap, Progress
 from ddplint.observe.variation import Variation
+from ddplint.programs.clock import Clock
 
 
 class Observer(Protocol):
@@ -19,6 +20,12 @@ class Observer(Protocol):
     @property
     def operations(self) -> int:
         """How many operators have run; 0 if they are not counted."""
+
+    @property
+    def collectives(self) -> int:
+        """How many the rank has issued; 0 if they are not counted."""
+
+    def note(self, gap: Gap) -> None: ...
 
     def discount(self, operations: int) -> None:
         """So many of them were no part of the step."""
@@ -43,6 +50,7 @@ class Program(ABC):
 
     def __init__(self, observer: Observer) -> None:
         self.observer = observer
+        self.clock = Clock(observer.variation)
         self.is_training = False
         self.forward_depth = 0
         self.backwards = 0

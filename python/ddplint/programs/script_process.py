@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 
 from ddplint.observe.python_draws import PythonDraws
 from ddplint.patches import launchers
-from ddplint.programs import seeds
+from ddplint.programs import instrument, seeds
 from ddplint.programs.settings import VARIABLE, Settings
 from ddplint.world.world import World
 
@@ -24,6 +24,7 @@ class ScriptProcess(ABC):
     def start(self, world: World) -> None:
         self.world = world
         launchers.install(world)
+        instrument.install()
         seeds.seed_everything(0)
         self._first_states = seeds.random_states()
 

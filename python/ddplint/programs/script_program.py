@@ -16,6 +16,8 @@ from ddplint.explore.protocol import Progress
 from ddplint.patches import registry
 from ddplint.programs import seeds
 from ddplint.programs.counters import Counters
+from ddplint.programs.instrument import hooks
+from ddplint.programs.landmarks import Landmarks
 from ddplint.programs.loaders import Loaders
 from ddplint.programs.loops import Loops
 from ddplint.programs.program import Observer, Program
@@ -31,8 +33,10 @@ class ScriptProgram(Program):
     def __init__(self, observer: Observer, watches_counters: bool = True) -> None:
         super().__init__(observer)
         self.watches_counters = watches_counters
-        self.loops = Loops(self)
-        self.loaders = Loaders(self, self.loops)
+        self.loaders = Loaders(self)
+        self.loops, self.landmarks = Loops(self.loaders), Landmarks()
+        self._horizons: dict[int, int] = {}
+        self._has_jumped = False
         self._models: list[nn.Module] = []
         self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._updates: Counter[int] = Counter()
@@ -40,6 +44,9 @@ class ScriptProgram(Program):
         self._scopes: dict[Any, Any] = {}
         self._counters: Counters | None = None
         self._epoch_at_tick, self._skipped_epochs = -1, 0
+        hooks.loop = self.loops.enter
+        hooks.contains, hooks.remainder = self.landmarks.contains, self.landmarks.remainder
+        registry.wrap("tqdm.std:tqdm.__iter__", self.loops.enter_bar, "a library's long loop is cut short")
         registry.wrap(
             "torch.optim:Optimizer.__init__", self._on_optimizer, "a step waits for every optimizer"
         )
@@ -55,8 +62,6 @@ class ScriptProgram(Program):
     def start(self) -> None:
         if not self.is_training:
             self.is_training = True
-            if self.watches_counters:
-                self.loops.install()
             self.observer.begin_training()
 
     def before_forward(self) -> None:
@@ -91,6 +96,8 @@ class ScriptProgram(Program):
     def begin_step(self, skipped: int) -> None:
         self.backwards = 0
         self._updates.clear()
+        self._has_jumped = skipped > 0
+        self.landmarks.tick += 1 + skipped if self._has_ticked or not self.landmarks.tick else 0
         if self._has_ticked and self._counters:
             self._counters.begin_step(skipped)
             self._skipped_epochs += skipped if self.loaders.shortening else 0
@@ -104,19 +111,24 @@ class ScriptProgram(Program):
 
     def end_step(self) -> Progress:
         loaders = self.loaders
-        progress = Progress(loaders=loaders.end_step(), backwards=self.backwards, horizon=loaders.horizon())
-        progress.epoch = loaders.epoch + self._skipped_epochs
+        progress = Progress(backwards=self.backwards, epoch=loaders.epoch + self._skipped_epochs)
+        if found := loaders.horizon():  # It is fixed at first sight: a jump moves only some of the loops.
+            progress.horizon = self._horizons.setdefault(found[0], self.landmarks.tick + found[1])
+        progress.loaders = loaders.end_step(self._has_jumped)
         progress.ticked = self._has_ticked = not loaders.shortening or loaders.epoch != self._epoch_at_tick
         if progress.ticked and self.watches_counters:
             self._epoch_at_tick = loaders.epoch
-            progress.thresholds = self._read_counters()
+            self._read_counters(progress)
         return progress
 
-    def _read_counters(self) -> set[int]:
+    def _read_counters(self, progress: Progress) -> None:
         self._scopes.clear()
         self._scopes.update(self.loops.scopes())
         if self._counters is None:
-            self._counters = Counters([self._models, self._scopes], self.observer.variation)
-            return set()
-        # An epoch has several steps, so only a counter of epochs moves by one in each.
-        return self._counters.end_step(only_rate=1 if self.loaders.shortening else None)
+            by_epochs = bool(self.loaders.shortening)
+            self._counters = Counters([self._models, self._scopes], self.observer.variation, by_epochs)
+            self.landmarks.only_rate = 1 if by_epochs else None
+            return
+        self._counters.end_step(progress)
+        for site, ahead in self.landmarks.take().items():
+            progress.thresholds.setdefault(site, set()).update(ahead)

@@ -14,6 +14,7 @@ from ddplint.patches.torch_private import unobserved
 from ddplint.world.devices import devices
 
 # Taken before anything is patched, since a job's own seeding is watched.
+GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
 _SEEDERS: tuple[Callable[[int], Any], ...] = (
     random.seed,
     np.random.seed,
@@ -43,3 +44,14 @@ def reseed(salt: int, unless_changed_from: list[int] | None = None) -> None:
     for position, state in enumerate(random_states()):
         if unless_changed_from is None or unless_changed_from[position] == state:
             _SEEDERS[position]((state + salt) % 2**32)
+
+
+def swap_states(states: Any) -> Any:
+    """Give the host's generators those that an earlier call returned, if any, and return theirs."""
+    with unobserved():
+        before = random.getstate(), np.random.get_state(), torch.default_generator.get_state()
+        if states:
+            random.setstate(states[0])
+            np.random.set_state(states[1])
+            torch.default_generator.set_state(states[2])
+        return before

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 import torch
 import torch.distributed as dist
 
+from ddplint.explore.protocol import Gap
 from ddplint.job_error import JobError
 from ddplint.observe.python_draws import PythonDraws
 from ddplint.observe.sites import Frame
@@ -44,7 +45,7 @@ class Rank:
     """The auditing observer: it follows the witness, and has the ranks compared after each step."""
 
     program: Program
-    operations = 0
+    operations = collectives = 0
 
     def __init__(
         self, plan: Plan, index: int, cluster: Cluster, rank: int, gpus: int, draws: PythonDraws
@@ -85,6 +86,8 @@ class Rank:
             self.auditor.install(self.program)
             self.auditor.compares_gradients = self.run.strategy == "ddp"
             self.strategies.on_joined()
+            if self.replay.is_steered:
+                self.program.clock.install()
 
     def _backend_timeout(self) -> timedelta:
         return timedelta(seconds=2 * self.run.timeout)  # The referee's comes first.
@@ -120,6 +123,9 @@ class Rank:
             self.program.on_wrap(wrapper.module)
 
     def discount(self, operations: int) -> None:
+        pass
+
+    def note(self, gap: Gap) -> None:
         pass
 
     def trains(self, optimizer: Any) -> bool:

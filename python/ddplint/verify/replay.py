@@ -6,12 +6,12 @@ import contextlib
 from typing import Any
 
 from ddplint.explore.protocol import Plan, Steer
-from ddplint.observe import operators, taint
-from ddplint.observe.sites import Frame
+from ddplint.observe import operators, routes, taint
+from ddplint.observe.sites import Frame, here
 from ddplint.observe.torch_draws import TorchDraws
 from ddplint.observe.variation import Variation
-from ddplint.patches import torch_private
 from ddplint.patches.torch_private import DispatchMode, no_function_mode
+from ddplint.programs import workers
 
 
 class _Everywhere(dict[Frame, Steer]):
@@ -32,6 +32,8 @@ class _SteeredDraws(DispatchMode):
             result, op = func(*args, **kwargs), operators.describe(func)
             if op.is_random and self.draws.variation.in_step and (outputs := taint.tensors_in([result])):
                 self.draws.observe(op.name, op.bind(args, kwargs), 0, outputs[0])
+            elif op.key in routes.CHOOSING and here(1).site in self.draws.variation.plan.steers:
+                routes.observe(self.draws.variation, op.bind(args, kwargs), result)
             return result
 
 
@@ -46,13 +48,13 @@ class Replay:
         """How many steered sites drew nothing in their step."""
         self.jumps = any(step["skipped"] for step in witness)
         """Only then are counters looked for, since watching one replaces it."""
+        self.is_steered = any(step["ranks"][self._position]["steers"] for step in witness)
         if witness:
-            torch_private.load_in_process()
+            workers.install()
 
     def steering(self) -> contextlib.AbstractContextManager[Any]:
         """To be held around all steps. A run with nothing to steer gets no dispatch mode."""
-        steered = any(step["ranks"][self._position]["steers"] for step in self.witness)
-        return _SteeredDraws(self.variation) if steered else contextlib.nullcontext()
+        return _SteeredDraws(self.variation) if self.is_steered else contextlib.nullcontext()
 
     def begin_step(self) -> tuple[int, int]:
         """The witness's seed for this step, or -1, and how far the counters have to jump."""

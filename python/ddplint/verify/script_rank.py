@@ -11,7 +11,8 @@ from typing import Any
 
 from ddplint.explore.protocol import ShortEpoch
 from ddplint.job_error import JobError
-from ddplint.patches import hub, stand_ins, torch_private, weight_files
+from ddplint.patches import hub, stand_ins, weight_files
+from ddplint.programs import workers
 from ddplint.programs.script_process import ScriptProcess
 from ddplint.programs.script_program import ScriptProgram
 from ddplint.programs.settings import Settings
@@ -26,14 +27,16 @@ class AuditedScript(ScriptProcess):
         plan, index, cluster, number = pickle.loads(settings.file(".request").read_bytes())
         stand_ins.install(has_gpus=bool(cluster.gpus))
         if not cluster.gpus:
-            torch_private.load_in_process()  # Its pinning thread would look for the made-up GPU.
+            workers.install()  # Its pinning thread would look for the made-up GPU.
             weight_files.keep_real()
             stand_ins.leave_weights_out()
             hub.leave_weights_out()
         self.rank = rank = Rank(plan, index, cluster, number, settings.gpus, self.draws)
         rank.program = program = ScriptProgram(rank, watches_counters=rank.replay.jumps)
         for each in rank.run.short_epochs:
-            short = ShortEpoch(each["real_length"], each["batches_per_step"], tuple(each["odd_batches"]))
+            short = ShortEpoch(
+                max(each["real_length"], 0), each["batches_per_step"], tuple(each["odd_batches"])
+            )
             program.loaders.shortening[tuple(each["loader"])] = short
         if program.loaders.shortening:
             program.loaders.install()

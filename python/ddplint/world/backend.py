@@ -84,7 +84,7 @@ class Backend:
         self.unsent = torch.zeros(0)
         """A collective of this tensor is one that the engine issues itself, by the setting."""
         self._numbers = itertools.count()
-        self._recorded = 0
+        self.recorded = 0
         # C++ holds only its own half of a Work, which needs the Python half when it is waited for.
         self._works: deque[Work] = deque(maxlen=MAX_OPEN_WORKS)
         self._kernels = torch_private.intercept_collectives(calls.OPERATIONS, self._run)
@@ -132,7 +132,7 @@ class Backend:
             number = self._send(
                 channel, group, signature, values, sends=sends, peer=ANY_RANK if peer is None else peer
             )
-        finish = _Finish(self, event, self._recorded, number)
+        finish = _Finish(self, event, self.recorded, number)
         finish.on_values = functools.partial(self._deliver, call, group, self.purpose in _NEEDING_NO_PEER)
         return Work(finish, call.received)
 
@@ -159,7 +159,7 @@ class Backend:
         return issue.number
 
     def _record(self, operation: str, group: Group, payload: str, **fields: Any) -> Fields:
-        self._recorded += 1
+        self.recorded += 1
         fields = {"purpose": self.purpose, "stack": here(), "node": torch_private.current_node(), **fields}
         return self.recorder.add_event(
             "collective", operation=operation, group=group.id, payload=payload, is_async=True, **fields
@@ -214,7 +214,7 @@ class Backend:
             event["is_async"] = False
         else:
             self.recorder.add_event(
-                "wait", since=self._recorded - count_at_issue, node=torch_private.current_node()
+                "wait", since=self.recorded - count_at_issue, node=torch_private.current_node()
             )
 
 

@@ -80,6 +80,8 @@ class SimulatedWorld(World):
     def _on_group(self, group: Group, is_default: bool) -> None:
         if not is_default and len(group.members) > 1:
             self.depends_on_rank()
+            if not self.layout.is_alone and len(self.positions_in(group)) == 1 and 0 in group.members:
+                self.run_too({max(group.members)}, "this group")  # Alone in it, rank 0 could never wait.
             self.backend.make_group(group)
 
     def position_of(self, rank: int) -> int:
@@ -102,19 +104,16 @@ class SimulatedWorld(World):
         return [self.position_of(stand_in(member)) for member in group.members]
 
     def can_carry(self, call: Call, group: Group) -> bool:
-        """Starts anew if the call singles out ranks that are not run, unless they are too many."""
-        needed = (
-            set(group.members)
-            if call.is_message
-            else set()
-            if call.root is None
-            else {group.members[call.root]}
-        )
+        root = () if call.root is None else (group.members[call.root],)
+        return self.run_too(set(group.members if call.is_message else root), f"this {call.operation}")
+
+    def run_too(self, needed: set[int], subject: str) -> bool:
+        """Starts anew if some of these ranks are not run. False if they are too many for that."""
         if self.layout.is_alone or needed <= set(self.layout.ranks):
             return True
         if len(needed | set(self.layout.ranks)) <= MAX_RUN:
             self.restart(Restart(ranks=tuple(needed)))
-        message = f"this {call.operation} needs more than {MAX_RUN} ranks to be run; check a smaller launch"
+        message = f"{subject} needs more than {MAX_RUN} ranks to be run; check a smaller launch"
         self.recorder.note(Gap("budget", message, here()))
         return False
 

@@ -1,0 +1,241 @@
+"""Follows the program's natural run once, along the ticks that `schedule` picks.
+
+When a step shows a new source of variation, a snapshot of the ranks runs it again in other ways.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from ddplint.explore import onset, trials
+from ddplint.explore.alternatives import DRY_SAMPLES, Alternatives, NaturalStep, Tried, first_error
+from ddplint.explore.graph_writer import GraphWriter
+from ddplint.explore.protocol import Error, Gap, Record, Restart, Shortening, ShortEpoch
+from ddplint.explore.ranks import MAX_STEPS_AHEAD, RankRaised, Ranks
+from ddplint.explore.schedule import Caution, Schedule
+from ddplint.explore.trials import Trial
+from ddplint.job_error import JobError
+from ddplint.observe.sites import Frame, Stack
+
+WARM_UP_STEPS = 3
+"""DDP treats each of these differently, so alternatives that change a step's events are tried in all."""
+MIN_STEPS_IN_TICK, MAX_OPERATIONS_IN_TICK = 16, 30_000
+"""A shortened epoch that goes on past both is left."""
+SNAPSHOT_OPERATIONS = 10_000
+"""Steps that cost more than this are dearer to run again than a new snapshot is."""
+MAX_REAL_ELEMENTS = 1 << 25
+CHEAP_STEP, MAX_CHEAP_WORLD = 500, 8
+"""With steps of fewer operators, a world of up to so many ranks is run whole."""
+
+
+@dataclass(frozen=True)
+class Manner:
+    """How the kinds of program differ to the scheduler."""
+
+    front_end: str
+    noun: str
+    has_end: bool
+    """It has loops of its own, and its first step also builds the model and loads the data."""
+    optional_trials: Callable[[int], int]
+    """How many resamples a step of so many operators gets, and as many pairs and forced branches."""
+
+
+JOB = Manner("eager", "job", False, lambda operations: max(100_000 // max(operations, 1), DRY_SAMPLES))
+SCRIPT = Manner("script", "script", True, lambda operations: 6_000 // (operations + 1_000))
+
+
+class Pass:
+    def __init__(
+        self, manner: Manner, ranks: Ranks, writer: GraphWriter, tried: Tried, caution: Caution
+    ) -> None:
+        self.manner, self.ranks, self.writer = manner, ranks, writer
+        self.may_use_real_weights = False
+        self.by_epochs = bool(writer.short_epochs)
+        self.alternatives = Alternatives(ranks, writer, tried)
+        self.schedule = Schedule(manner.has_end, ranks.count, caution)
+        self.last: NaturalStep | None = None
+        self.gap: Gap | None = None
+        """Why it stopped early. Another try may close it."""
+        self.has_raised = False
+        self._since_snapshot: list[NaturalStep] | None = None
+        """The steps that the snapshot has yet to run; None without a snapshot."""
+        self._repeats_until = 0
+        self._signatures: set[onset.Signature] = set()
+
+    @property
+    def has_ended(self) -> bool:
+        return self.last is not None and all(record.is_last for record in self.last.records)
+
+    @property
+    def has_failed(self) -> bool:
+        return self.last is not None and any(each.error or each.is_stalled for each in self.last.records)
+
+    def run(self) -> None:
+        self.ranks.collect()  # Each answers when it is ready for its first step.
+        skipped: int | None = 0
+        steps_in_tick = 0
+        while skipped is not None and (step := self._take_step(skipped)):
+            if self.has_failed or any(record.is_last for record in step.records):
+                break
+            self._check_world(step)
+            self._vary(step)
+            spent = self.schedule.spend(step.records[0].operations)
+            steps_in_tick = 0 if step.records[0].progress.ticked else steps_in_tick + 1
+            if steps_in_tick > MIN_STEPS_IN_TICK and spent > MAX_OPERATIONS_IN_TICK:
+                self.gap = Gap("not_reached", f"an epoch was left after {steps_in_tick} steps")
+                break
+            skipped = 0 if steps_in_tick else self.schedule.end_tick([each.progress for each in step.records])
+
+    def _take_step(self, skipped: int) -> NaturalStep | None:
+        """None if the step is of no use, which the graph's gaps then explain."""
+        number = (self.last.number if self.last else 0) + 1 + (0 if self.by_epochs else skipped)
+        self._keep_snapshot_close()
+        try:
+            records = self.alternatives.run(Trial(), skipped, stops_at_error=True)
+        except RankRaised as raised:
+            self._note_failure(raised.error, number, raised.hollow_elements)
+            return None
+        if self.ranks.has_lost_step:
+            self.gap = Gap("budget", f"one rank waits while others take more than {MAX_STEPS_AHEAD} steps")
+            return None
+        if (error := first_error(records)) and not self._record_errors(records):
+            self._note_failure(error, number, records[0].hollow_elements)
+            return None
+        if not self.last and not self.by_epochs:
+            if not error and all(record.idle and not record.is_stalled for record in records):
+                raise JobError(records[0].idle)
+            if any(decision.invented for record in records for decision in record.decisions.values()):
+                self._ask_for_real_weights(records[0].hollow_elements)
+            self.writer.owners = self.ranks.owners()
+        before = self.last.after if self.last else self.writer.starts
+        self.last = NaturalStep(number, skipped, records, before, self.writer.new_states())
+        self._find_onset(self.last)
+        self.writer.add(records, before, self.last.after, number, Trial())
+        return self.last
+
+    def _record_errors(self, records: list[Record]) -> bool:
+        """Adds them to the step's events, unless ddplint's own shortcuts or stand-ins may be their cause."""
+        is_natural = not self.schedule.has_jumped and not self.by_epochs
+        layout, events = self.writer.layout, []
+        for record in records:
+            if not (error := record.error) or not record.has_failed:
+                continue
+            if error.event and (is_natural or error.event["origin"] == "wrapper"):
+                events.append((record, error.event))
+            # The first rank does all that the others do, and met no such trouble.
+            elif not records[0].has_failed and error.is_sound(is_whole_world=len(records) == layout.size):
+                events.append((record, error.as_event("rank")))
+            else:
+                return False
+        for record, event in events:
+            record.execution["events"].append(event)
+        return True
+
+    def _ask_for_real_weights(self, hollow_elements: int) -> None:
+        """A small job whose first step may have been misled by made-up values gets real ones."""
+        if self.may_use_real_weights and 0 < hollow_elements <= MAX_REAL_ELEMENTS:
+            raise Restart(real_weights=True)
+
+    def _check_world(self, step: NaturalStep) -> None:
+        layout = self.writer.layout
+        is_partial = not layout.is_alone and len(layout.ranks) < layout.size <= MAX_CHEAP_WORLD
+        if is_partial and step.number == 2 and not self.by_epochs and step.records[0].operations < CHEAP_STEP:
+            raise Restart(ranks=tuple(range(layout.size)))
+
+    def _note_failure(self, error: Error, number: int, hollow_elements: int) -> None:
+        if not self.last and not self.by_epochs:
+            self._ask_for_real_weights(hollow_elements)
+            raise JobError(error.text)
+        is_far_off = self.schedule.is_probing and not self.manner.has_end  # A job may never get so far.
+        if (error.kind != "other" or is_far_off) and self.schedule.has_jumped:
+            gap = Gap("declined", f"step {number} was not reached: after skipping ahead, {error.headline}")
+        elif error.kind == "exhausted":
+            gap = Gap("data_ran_out", f"step {number} was not reached: {error.headline}")
+        else:
+            when = "with shortened epochs" if self.by_epochs else f"in step {number}"
+            gap = Gap("raised", f"{when} {error.headline}")
+        self.gap, self.has_raised = gap._replace(stack=error.stack), True
+
+    def _keep_snapshot_close(self) -> None:
+        is_buildup = self.manner.has_end and not self.last
+        if is_buildup or (self.last and not all(each.can_fork for each in self.last.records)):
+            self._since_snapshot = None
+        elif (
+            self._since_snapshot is None
+            or sum(step.records[0].operations for step in self._since_snapshot) > SNAPSHOT_OPERATIONS
+        ):
+            self.ranks.take_snapshot()
+            self._since_snapshot = []
+
+    @contextlib.contextmanager
+    def _back_before_step(self) -> Iterator[None]:
+        with self.ranks.visiting_snapshot():
+            for earlier in self._since_snapshot or ():
+                self.alternatives.run(Trial(), earlier.skipped)
+            self._since_snapshot = []
+            yield
+
+    def _find_onset(self, step: NaturalStep) -> None:
+        signature = onset.signature_of(step.records)
+        # Random branches would make every step a new one.
+        is_new = signature not in self._signatures and not trials.sources(step.records)
+        self._signatures.add(signature)
+        can_go_back = self._since_snapshot is not None and not self.by_epochs
+        if is_new and can_go_back and self.schedule.is_probing and step.skipped:
+            with self._back_before_step():
+                onset.find(self.alternatives, step)
+
+    def _vary(self, step: NaturalStep) -> None:
+        alternatives, budget = self.alternatives, self.manner.optional_trials(step.records[0].operations)
+        is_new = self._is_worth_varying(step.records, budget) and alternatives.is_new_kind(step.records)
+        if self._since_snapshot is None:
+            return
+        is_new &= not self.by_epochs  # The first pass has varied its steps, apart from an epoch's end.
+        single = alternatives.untried(
+            step.records, with_chance=self.by_epochs, with_forced=self.by_epochs and budget > 0
+        )
+        repeated = list(alternatives.routines.values()) if step.number <= self._repeats_until else []
+        if is_new or single or repeated:
+            with self._back_before_step():
+                # With deep accumulation, only the last micro-batch is worth running in several ways.
+                depth = min(record.progress.backwards for record in step.records)
+                if self.manner.has_end and depth > 2 and not trials.sources(step.records, "clock"):
+                    self.ranks.advance(step.skipped, depth - 1)
+                if is_new:
+                    alternatives.try_all(step, budget)
+                for trial in [*single, *([] if is_new else repeated)]:
+                    alternatives.attempt(step, trial)
+            if is_new and len(alternatives.routines) > 1:
+                self._repeats_until = WARM_UP_STEPS
+        self._since_snapshot.append(step)
+
+    def _is_worth_varying(self, records: list[Record], budget: int) -> bool:
+        has_draws = bool(trials.sources(records))
+        if has_draws and not all(record.can_fork for record in records):
+            message = "its random branches cannot be steered, since it uses ZeroMQ, which no fork survives"
+            self.writer.note(Gap("unmodelled", message))
+        if not budget and any(each.forcible for record in records for each in record.decisions.values()):
+            message = "its steps are too costly to try each test on the data the other way too"
+            self.writer.note(Gap("not_forced", message))
+        return bool(budget) or has_draws
+
+    def shortening(self) -> Shortening:
+        """For a pass by epochs; empty if that would show nothing new."""
+        if not self.last or (not self.schedule.has_jumped and (self.has_failed or self.has_ended)):
+            return {}
+        found, records = {}, self.last.records
+        for name in {name: None for record in records for name in record.progress.loaders}:
+            every = [each.progress.loaders[name] for each in records if name in each.progress.loaders]
+            lengths = [facts.length for facts in every if facts.length is not None]
+            odd = sorted({position for facts in every for position in facts.odd_batches})
+            if depth := every[0].batches_per_step:
+                found[name] = ShortEpoch(min(lengths, default=None), depth, tuple(odd))
+            if depth and any(facts.is_uncounted for facts in every) and not self.has_ended:
+                message = (
+                    "this stream is too long to count, so the ranks' numbers of batches were not compared; "
+                    "check with a smaller sample"
+                )
+                self.writer.note(Gap("budget", message, Stack((Frame(*name[:2]),))))
+        return found

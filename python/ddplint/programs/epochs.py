@@ -1,0 +1,200 @@
+"""One pass over a loader, or over whatever else a loop of the script iterates."""
+
+from __future__ import annotations
+
+import collections
+import dis
+import itertools
+import operator
+import sys
+from collections.abc import Iterator
+from types import FrameType
+from typing import TYPE_CHECKING, Any, Literal
+
+import torch
+
+from ddplint.explore.protocol import Gap, LoaderFacts, LoaderName
+from ddplint.observe import outputs, taint
+from ddplint.observe.sites import Frame, Stack, is_user_code
+from ddplint.patches.torch_private import tree_map, unobserved
+from ddplint.programs import batches
+
+if TYPE_CHECKING:
+    from ddplint.programs.loaders import Loaders
+
+Kind = Literal["loader", "subclass", "loop", "range", "bar"]
+"""`subclass` is a DataLoader with an `__iter__` of its own, and `bar` a library's loop under tqdm."""
+COSTLY_BATCH_OPERATIONS = 1_000
+"""Once a batch takes this many operators to load, as hundreds of images do, it is served again and again."""
+IDLE_ROUND_OPERATIONS, IDLE_LOOP_OPERATIONS = 100, 20_000
+"""A loop that neither trains nor communicates is cut short if its rounds and its whole cost more."""
+RESIDUES = 7
+"""Where the other ranks' lengths are unknown, a cut keeps this one's modulo so many steps."""
+_serials = itertools.count()
+
+
+class Epoch:
+    def __init__(
+        self, loaders: Loaders, name: LoaderName, real: int | None, source: Iterator[Any], kind: Kind
+    ) -> None:
+        self.name, self.real, self.kind, self.serial = name, real, kind, next(_serials)
+        self.served, self.is_over = 0, False
+        self.fed_by: Epoch | None = None
+        """The loader's epoch from which this one takes its items, and which is cut in its place."""
+        self.is_loader = kind in ("loader", "subclass")
+        self.is_reused = False
+        """A subclass serves several epochs of its own from it."""
+        self._loaders, self._source, self._rest = loaders, source, source
+        self._stop_at: int | None = None
+        self._work = 0, 0, 0
+        loaders.open[self.serial] = self
+
+    def __iter__(self) -> Epoch:
+        return self
+
+    def __len__(self) -> int:
+        length = self.limit if self.is_loader else self.real
+        return len(self._source) if length is None else length  # type: ignore[arg-type]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._source, name)
+
+    @property
+    def limit(self) -> int | None:
+        """How many items it will serve in all, if that is known."""
+        return None if self.real is None else self._loaders.short_length(self.name, self.real)
+
+    @property
+    def remaining(self) -> int:
+        is_numbered = self.kind == "range"  # A jump moves its number.
+        return operator.length_hint(self._source) if is_numbered else max((self.real or 0) - self.served, 0)
+
+    def __next__(self) -> Any:
+        loaders = self._loaders
+        is_training = torch.is_grad_enabled() and loaders.program.is_training
+        if self.served in (1, 2) and not self.fed_by:
+            self._skip_idle_work()
+        try:
+            with loaders.fetching_from(self):
+                item = self._fetch(is_training, sys._getframe(1))
+        except StopIteration:
+            self.is_over = True
+            raise
+        self.served += 1
+        self.is_over = self.served == self._stop_at
+        if is_training and not self.is_reused:
+            loaders.note_fetch(self)
+        with unobserved():
+            for found in outputs.find(item) if self.is_loader else ():
+                taint.add(found.tensor, taint.DATA | taint.LOCAL)
+        return item
+
+    def _fetch(self, is_training: bool, caller: FrameType) -> Any:
+        if self.is_reused:
+            return next(self._source)
+        if not self.served:
+            first = next(self._source)  # Only now is it known whether another epoch feeds this one.
+            self._rest = itertools.chain([first], self._source)
+            if self.is_loader and not self.fed_by:
+                self._plan_loader(is_training)
+        elif not self.is_loader or self.fed_by:
+            self._shorten_loop()
+        if self._stop_at is not None and self.served >= self._stop_at and not _expects_more(caller):
+            raise StopIteration
+        return next(self._rest)
+
+    def count(self) -> None:
+        """Learn how long a stream is, without using it up."""
+        if (left := self._loaders.count(self.name, self._rest)) is not None:
+            self.real = self.served + left
+
+    def _plan_loader(self, is_training: bool) -> None:
+        loaders = self._loaders
+        short = loaders.shortening.get(self.name)
+        if not loaders.program.is_training and not short:
+            return  # Before the wrap a loader prepares something, such as features or statistics.
+        seen: list[Any] = []
+        is_new = is_training and self.name not in loaders.facts
+        if is_new and (not short or short.odd_batches or not self.real):
+            seen, is_all = batches.look_ahead(self._rest, loaders.observer)
+            self.real = len(seen) if is_all else self.real
+        if self.real is None and (is_new or loaders.shortening):
+            self.count()
+            self.real = None if self.real is None else self.real + len(seen)
+        if is_new:
+            loaders.facts[self.name] = LoaderFacts(
+                self.real, batches.odd_positions(seen), is_uncounted=self.real is None
+            )
+        self._stop_at = loaders.cut_at(self.name, self.real)
+        if short and (self._stop_at or 0) < (self.real or sys.maxsize):
+            # Each odd batch goes last in a step, where DDP reduces. All ranks move the same positions.
+            for step, position in enumerate(short.odd_batches, 2):
+                if max(position, slot := step * short.batches_per_step - 1) < len(seen):
+                    seen[slot], seen[position] = seen[position], seen[slot]
+        self._rest = itertools.chain(seen, _load(loaders, self.name, self._rest, len(seen), self.real))
+
+    def _shorten_loop(self) -> None:
+        short = self._loaders.shortening.get(self.name)
+        if not short or self._stop_at is not None:
+            return
+        depth = short.batches_per_step
+        if self.fed_by:
+            if self.served > (self.fed_by._stop_at or depth * RESIDUES):  # It goes round and round a loader.
+                left = self._loaders.count(self.name, self._rest) or 0
+                self._stop_at = self.served + left % (depth * RESIDUES)
+        elif self.served == depth and self.real is not None:
+            self._pass_over(self.real - (self.limit or 0))  # The last items keep their numbers.
+        elif self.served == depth:
+            self.count()
+            self._stop_at = self._loaders.cut_at(self.name, self.real)
+
+    def _pass_over(self, count: int) -> None:
+        if self.kind == "range" and hasattr(self._source, "is_counter"):
+            self._source.value += count * self._source._numbers.step  # type: ignore[attr-defined]
+        else:
+            with unobserved():
+                collections.deque(itertools.islice(self._rest, count), maxlen=0)
+
+    def _skip_idle_work(self) -> None:
+        """As of a preview's thousand denoising steps. The second round stands for those that follow."""
+        loaders, observer = self._loaders, self._loaders.observer
+        before, self._work = self._work, (observer.operations, observer.collectives, loaders.backwards)
+        if self.served == 1 or self.real is None or before[1:] != self._work[1:] or loaders.fetching:
+            return
+        cost, left = self._work[0] - before[0], (self._stop_at or self.real) - self.served
+        is_aside = not torch.is_grad_enabled() or (loaders.backwards and self.name not in loaders.trained_on)
+        if is_aside and cost >= IDLE_ROUND_OPERATIONS and cost * left > IDLE_LOOP_OPERATIONS and left > 2:
+            kept = 1 + left % 2  # Ranks whose lengths differ by one still differ.
+            if self.is_loader:
+                self._stop_at = self.served + kept
+            else:
+                self._pass_over(left - kept)
+            message = "most rounds of a loop that neither trains nor communicates were left out"
+            observer.note(Gap("stand_in", message, Stack((Frame(*self.name[:2]),))))
+
+
+def _load(
+    loaders: Loaders, name: LoaderName, source: Iterator[Any], loaded: int, real: int | None
+) -> Iterator[Any]:
+    costly, observer = loaders.costly_batches, loaders.observer
+    while real is None or name not in costly:
+        start = observer.operations
+        try:
+            batch = next(source)
+        except StopIteration:
+            return
+        if observer.operations - start > COSTLY_BATCH_OPERATIONS:
+            costly[name] = _copy(batch)
+        loaded += 1
+        yield batch
+    yield from (_copy(costly[name]) for _ in range(loaded, real))
+
+
+def _copy(batch: Any) -> Any:
+    return tree_map(lambda leaf: leaf.clone() if isinstance(leaf, torch.Tensor) else leaf, batch)
+
+
+def _expects_more(caller: FrameType) -> bool:
+    """Whether the script calls `next` itself, and so may count on the loader's real length."""
+    code = caller.f_code
+    return is_user_code(code.co_filename) and dis.opname[code.co_code[caller.f_lasti]].endswith("CALL")

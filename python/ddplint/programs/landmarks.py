@@ -1,0 +1,65 @@
+"""Finds the steps that `n % 500` or `n in {40, 80}` single out, where watching `n` does not."""
+
+from __future__ import annotations
+
+import sys
+from collections import defaultdict
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+from ddplint.observe.sites import Frame, describe
+from ddplint.programs.watched import WatchedInt
+from ddplint.world.suspects import RankValue
+
+MAX_MEMBERS = 64
+_CONTAINERS = (set, frozenset, dict, list, tuple, range)
+
+
+@dataclass
+class _Sighting:
+    tick: int
+    value: int
+    rate: float | None = None
+
+
+class Landmarks:
+    def __init__(self) -> None:
+        self.tick = 0
+        self.only_rate: float | None = None
+        self._last: dict[Frame, _Sighting] = {}
+        self._ahead: dict[Frame, set[int]] = defaultdict(set)
+
+    def take(self) -> dict[Frame, set[int]]:
+        """For each test, in how many ticks it will go the other way."""
+        ahead, self._ahead = self._ahead, defaultdict(set)
+        return ahead
+
+    def contains(self, item: Any, container: Any) -> Any:
+        if isinstance(item, RankValue):
+            item.test_membership(container)
+            return int(item) in container
+        if isinstance(item, Integral) and isinstance(container, _CONTAINERS):
+            members = container[:2] if isinstance(container, range) else container
+            if len(members) <= MAX_MEMBERS:
+                self._note(int(item), [int(each) for each in members if isinstance(each, Integral)])
+            if isinstance(container, range):
+                return int(item) in container  # A watched one would be compared with each member.
+        return item in container
+
+    def remainder(self, number: Any, modulus: Any) -> Any:
+        is_unwatched = isinstance(number, Integral) and not isinstance(number, (WatchedInt, RankValue))
+        if is_unwatched and isinstance(modulus, Integral) and int(modulus) > 1:
+            self._note(int(number), [(int(number) // int(modulus) + 1) * int(modulus)])
+        return number % modulus
+
+    def _note(self, value: int, targets: list[int]) -> None:
+        site = describe(sys._getframe(2))
+        last = self._last.get(site)
+        if last and last.tick == self.tick:
+            return
+        rate = (value - last.value) / (self.tick - last.tick) if last else None
+        self._last[site] = _Sighting(self.tick, value, rate)
+        if last and rate and rate == last.rate and self.only_rate in (None, rate):
+            ahead = (int((target - value) // rate) - 1 for target in targets)
+            self._ahead[site].update(ticks for ticks in ahead if ticks > 0)

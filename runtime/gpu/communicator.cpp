@@ -23,16 +23,29 @@ ncclUniqueId makeUniqueId() {
   return id;
 }
 
-Communicator::Communicator(int rank, int ranks, const ncclUniqueId &id, const Deadline &deadline) {
+template <class Call>
+void Communicator::callWithin(const Deadline &deadline, const char *name, Call call) {
+  std::future<void> result = thread_.post([=] { check(call(), name); });
+  in_call_ = true;
+  deadline.await(name, [&] { return result.wait_for(Seconds(0)) == std::future_status::ready; });
+  in_call_ = false;
+  result.get();
+}
+
+Communicator::Communicator(int device, int rank, int ranks, const ncclUniqueId &id,
+                           const Deadline &deadline) {
   // With one rank NCCL returns without running anything, which would prove nothing.
   if (ranks < 2 || rank < 0 || rank >= ranks)
     throw std::runtime_error("an audit needs two ranks or more, and this is rank " +
                              std::to_string(rank) + " of " + std::to_string(ranks));
-  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-  config.blocking = 0;
   try {
     const char *call = "ncclCommInitRankConfig";
-    check(ncclCommInitRankConfig(&handle_, ranks, id, rank, &config), call);
+    callWithin(deadline, call, [=, handle = handle_] {
+      runtime::check(cudaSetDevice(device), "cudaSetDevice");
+      ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+      config.blocking = 0;
+      return ncclCommInitRankConfig(handle.get(), ranks, id, rank, &config);
+    });
     deadline.await(call, [&] { return isReady(call); });
   } catch (...) {
     abort();
@@ -42,11 +55,13 @@ Communicator::Communicator(int rank, int ranks, const ncclUniqueId &id, const De
 
 void Communicator::maxReduce(std::int64_t *values, std::size_t count, cudaStream_t stream,
                              const Deadline &deadline) {
-  if (handle_ == nullptr)
+  if (aborted_)
     throw std::runtime_error("the audit's communicator was aborted");
   try {
     const char *call = "ncclAllReduce";
-    check(ncclAllReduce(values, values, count, ncclInt64, ncclMax, handle_, stream), call);
+    callWithin(deadline, call, [=, handle = handle_] {
+      return ncclAllReduce(values, values, count, ncclInt64, ncclMax, *handle, stream);
+    });
     // Until the communicator is ready, the kernel may not be in the stream yet.
     deadline.await(call, [&] { return isReady(call) && isIdle(stream); });
   } catch (...) {
@@ -57,14 +72,24 @@ void Communicator::maxReduce(std::int64_t *values, std::size_t count, cudaStream
 
 bool Communicator::isReady(const char *what) const {
   ncclResult_t state = ncclSuccess;
-  check(ncclCommGetAsyncError(handle_, &state), "ncclCommGetAsyncError");
+  check(ncclCommGetAsyncError(*handle_, &state), "ncclCommGetAsyncError");
   check(state, what);
   return state == ncclSuccess;
 }
 
 void Communicator::abort() noexcept {
-  if (handle_ != nullptr)
-    ncclCommAbort(std::exchange(handle_, nullptr));
+  if (std::exchange(aborted_, true))
+    return;
+  // An abort frees the communicator, so it has to queue behind a call that is still using it.
+  const std::future<void> done = thread_.post([handle = handle_] {
+    if (*handle != nullptr)
+      ncclCommAbort(*handle);
+  });
+  constexpr Seconds kGraceForCall(1);
+  if (in_call_)
+    done.wait_for(kGraceForCall);
+  else
+    done.wait();
 }
 
 } // namespace ddplint::runtime

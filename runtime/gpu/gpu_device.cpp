@@ -64,7 +64,8 @@ private:
 class GpuDevice final : public Device {
 public:
   GpuDevice(int device, int rank, int ranks, const ncclUniqueId &id, Seconds limit)
-      : device_(select(device)), limit_(limit), communicator_(rank, ranks, id, Deadline(limit)) {
+      : device_(select(device)), limit_(limit),
+        communicator_(device, rank, ranks, id, Deadline(limit)) {
     check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "cudaStreamCreate");
   }
 

@@ -9,6 +9,7 @@
 #include <nccl.h>
 
 #include <algorithm>
+#include <condition_variable>
 #include <cstring>
 #include <deque>
 #include <functional>
@@ -49,6 +50,7 @@ struct World {
   std::map<void *, std::vector<char>> pinned_memory;
 } world;
 std::mutex mutex;
+std::condition_variable mended;
 thread_local CUstream_st default_stream;
 
 /// Holds the lock for one call, and counts it.
@@ -59,6 +61,12 @@ struct Call {
   std::lock_guard<std::mutex> lock;
   bool fails;
 };
+
+/// As under NCCL_COMM_BLOCKING=1 when a peer does not come.
+void blockWhileBroken() {
+  std::unique_lock lock(mutex);
+  mended.wait(lock, [] { return !world.faults.contains("blocking"); });
+}
 
 void require(bool rule) { world.counts["misuse"] += rule ? 0 : 1; }
 
@@ -113,10 +121,16 @@ DDPLINT_API void stand_in_reset() {
   default_stream = {};
 }
 
-/// A function's name, "stuck stream" or "remote error".
+/// A function's name, "stuck stream", "blocking" or "remote error".
 DDPLINT_API void stand_in_break(const char *fault) {
   const std::lock_guard lock(mutex);
   world.faults.insert(fault);
+}
+
+DDPLINT_API void stand_in_mend() {
+  const std::lock_guard lock(mutex);
+  world.faults.clear();
+  mended.notify_all();
 }
 
 DDPLINT_API int stand_in_count(const char *name) {
@@ -205,6 +219,7 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
 
 ncclResult_t ncclCommInitRankConfig(ncclComm_t *communicator, int ranks, ncclUniqueId id,
                                     int /*rank*/, ncclConfig_t *config) {
+  blockWhileBroken();
   const Call call("ncclCommInitRankConfig");
   require(config->blocking == 0 && id.internal[sizeof id - 1] == 1);
   if (call.fails)
@@ -228,6 +243,7 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator, ncclResult_t *state)
 
 ncclResult_t ncclAllReduce(const void *from, void *to, std::size_t count, ncclDataType_t type,
                            ncclRedOp_t operation, ncclComm_t communicator, cudaStream_t stream) {
+  blockWhileBroken();
   const Call call("ncclAllReduce");
   require(!communicator->aborted && communicator->polls_left == 0);
   require(from == to && type == ncclInt64 && operation == ncclMax);

@@ -210,6 +210,24 @@ def test_opening_refuses_one_rank_and_gives_up_on_a_missing_one(gpu):
 
 
 @needs_toolkit
+@pytest.mark.parametrize("call", ["ncclCommInitRankConfig", "ncclAllReduce"])
+def test_the_deadline_holds_when_nccl_is_told_to_block(gpu, call):
+    audits = gpu.open(deadline=0.5) if call == "ncclAllReduce" else []
+    gpu.break_("blocking")
+    with pytest.raises(AuditError, match=f"{call} did not finish within"):
+        if audits:
+            audits[0].compare([1], [1])
+        else:
+            gpu.runtime.open_nccl(0, 0, 2, gpu.runtime.nccl_unique_id(), 0.05)
+    assert gpu.count("ncclCommAbort") == 0, "the blocked call still uses the communicator"
+    gpu.runtime.library.stand_in_mend()
+    give_up = time.monotonic() + 30
+    while not gpu.count("ncclCommAbort") and time.monotonic() < give_up:
+        time.sleep(0.01)
+    assert (gpu.count("ncclCommAbort"), gpu.count("cudaFree")) == (1, 0)
+
+
+@needs_toolkit
 @pytest.mark.parametrize(
     ("fault", "message", "aborts"),
     [

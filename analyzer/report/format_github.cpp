@@ -1,3 +1,4 @@
+#include "report/columns.h"
 #include "report/formats.h"
 #include "report/text.h"
 #include "support/target.h"
@@ -24,9 +25,9 @@ void annotate(std::ostream &out, const char *level, const std::string &title, co
   out << "::" << level << " title=" << escape(title, kInProperty)
       << ",file=" << escape(repositoryPath(place.file), kInProperty) << ",line=" << place.line;
   if (place.column > 0)
-    out << ",col=" << place.column;
+    out << ",col=" << characterColumn(place.text, place.column);
   if (place.end_column > 0)
-    out << ",endColumn=" << place.end_column;
+    out << ",endColumn=" << characterColumn(place.text, place.end_column);
   out << "::" << escape(message, kInMessage) << '\n';
 }
 

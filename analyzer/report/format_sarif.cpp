@@ -1,8 +1,8 @@
+#include "report/columns.h"
 #include "report/formats.h"
 #include "report/text.h"
 
 #include <llvm/ADT/StringExtras.h>
-#include <llvm/Support/ConvertUTF.h>
 #include <llvm/Support/xxhash.h>
 #include <nlohmann/json.hpp>
 
@@ -41,26 +41,12 @@ Json artifact(const std::string &file) {
   return {{"uri", uri}, {"uriBaseId", "%SRCROOT%"}};
 }
 
-bool isUtf8(llvm::StringRef text) {
-  const llvm::UTF8 *start = text.bytes_begin();
-  return llvm::isLegalUTF8String(&start, text.bytes_end()) != 0;
-}
-
-/// A byte order mark does not count. A line that is not UTF-8 is taken to have one byte for each.
-std::size_t characterColumn(std::string_view line, int byte_column) {
-  const std::size_t before = std::max(byte_column, 1) - 1;
-  if (before > line.size() || !isUtf8(line))
-    return before + 1;
-  llvm::StringRef start = line.substr(0, before);
-  start.consume_front("\uFEFF");
-  return characters(start) + 1;
-}
-
 Json location(const Place &place) {
   const int line = std::max(place.line, 1);
   const std::size_t begin = characterColumn(place.text, place.column);
-  const std::size_t end = place.end_column > 0 ? characterColumn(place.text, place.end_column)
-                                               : characters(place.text) + 1;
+  const std::size_t end =
+      characterColumn(place.text, place.end_column > 0 ? place.end_column
+                                                       : static_cast<int>(place.text.size()) + 1);
   const Json region{{"startLine", line},
                     {"startColumn", begin},
                     {"endLine", line},

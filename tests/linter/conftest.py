@@ -16,7 +16,7 @@ def captured(tmp_path_factory):
     """The graph of a job with two unused layers, and the folder that its paths name."""
     project = Project(tmp_path_factory.mktemp("captured"))
     spare = "            self.spare = nn.Linear(4, 4)\n"
-    awkward = f'            é = "é"; self.add_module({AWKWARD_NAME!r}, nn.Linear(4, 4, bias=False))\n'
+    awkward = f'            é = "层名"; self.add_module({AWKWARD_NAME!r}, nn.Linear(4, 4, bias=False))\n'
     project.write("net.py", MODEL.replace(spare, spare + awkward))
     project.write("job.py", job("True"))
     done = project.run("check", "job.py", "--save-graph", "graph.json")

@@ -134,8 +134,8 @@ bool Evidence::onlyCountVaries(const Symptom &symptom) const {
 std::optional<std::string> Evidence::workingFlag(const Symptom &symptom, Setting setting) const {
   if (analysis.verdict(setting).result != Result::ok)
     return std::nullopt;
-  return spellSetting(graph.wrappers[symptom.failure != nullptr ? symptom.failure->wrapper : 0],
-                      setting);
+  return spellSetting(
+      graph, graph.wrappers[symptom.failure != nullptr ? symptom.failure->wrapper : 0], setting);
 }
 
 const llvm::BitVector &Evidence::firedLast(Id execution) {

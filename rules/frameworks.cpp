@@ -32,7 +32,8 @@ constexpr std::array<Framework, 11> kFrameworks{{
     {"mmengine",
      "model_wrapper_cfg=dict(type='MMDistributedDataParallel', find_unused_parameters=True)",
      "model_wrapper_cfg=dict(type='MMDistributedDataParallel', static_graph=True)"},
-    {"detectron2", "train.ddp.find_unused_parameters=True", "train.ddp.static_graph=True"},
+    {"detectron2", "create_ddp_model(model, find_unused_parameters=True)",
+     "create_ddp_model(model, static_graph=True)"},
     {"open_clip_train", nullptr, "--ddp-static-graph"},
     {"torch", "find_unused_parameters=True", "static_graph=True"},
 }};
@@ -50,10 +51,28 @@ const Framework &frameworkOf(const Wrapper &wrapper) {
   return kFrameworks.back();
 }
 
+/// detectron2 builds DDP in create_ddp_model, and the flags are up to whoever calls that.
+const Framework &detectron2Caller(const Graph &graph, const Wrapper &wrapper) {
+  static constexpr Framework kLazyConfig{"detectron2", "train.ddp.find_unused_parameters=True",
+                                         "train.ddp.static_graph=True"};
+  static constexpr Framework kDefaultTrainer{"detectron2", nullptr, nullptr};
+  if (wrapper.stack == kNone || graph.stacks[wrapper.stack].size() < 2)
+    return frameworkOf(wrapper);
+  const Stack &stack = graph.stacks[wrapper.stack];
+  const Frame &helper = graph.frames[stack[0]], &caller = graph.frames[stack[1]];
+  if (caller.text.find("train.ddp") != std::string::npos)
+    return kLazyConfig;
+  // DefaultTrainer shares a file with create_ddp_model, and passes it neither flag.
+  return caller.file == helper.file ? kDefaultTrainer : frameworkOf(wrapper);
+}
+
 } // namespace
 
-std::optional<std::string> spellSetting(const Wrapper &wrapper, Setting setting) {
-  const Framework &framework = frameworkOf(wrapper);
+std::optional<std::string> spellSetting(const Graph &graph, const Wrapper &wrapper,
+                                        Setting setting) {
+  const bool is_detectron2 = std::string_view(frameworkOf(wrapper).package) == "detectron2";
+  const Framework &framework =
+      is_detectron2 ? detectron2Caller(graph, wrapper) : frameworkOf(wrapper);
   if (setting == Setting::plain)
     return wrapper.setting == Setting::find_unused_parameters ? framework.without_find_unused : "";
   const char *spelling =

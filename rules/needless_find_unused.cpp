@@ -10,7 +10,7 @@ void needlessFindUnused(Evidence &evidence, Setting setting, const Warn &warn) {
       !plain.doubtful.empty())
     return;
   const Wrapper &wrapper = evidence.graph.wrappers.front();
-  const std::string off = spellSetting(wrapper, Setting::plain).value_or("");
+  const std::string off = spellSetting(evidence.graph, wrapper, Setting::plain).value_or("");
   warn({.message = "find_unused_parameters is not needed: the job runs without it",
         .place = {wrapper.stack, "wrapped here", Pointer::Pick::user},
         .help = (off.empty() ? "drop the flag, which" : "pass " + off + "; the search") +

@@ -27,9 +27,9 @@ Fix describe(Setting from, Setting to) {
 
 /// Rewords `fix` for the framework that builds the wrapper. `spelling` is how that framework asks
 /// for the setting `to`, and is empty if that is its default.
-void respell(Fix &fix, const Wrapper &wrapper, Setting from, Setting to,
+void respell(Fix &fix, const Graph &graph, const Wrapper &wrapper, Setting from, Setting to,
              const std::string &spelling) {
-  const std::string old = spellSetting(wrapper, from).value_or(name(from));
+  const std::string old = spellSetting(graph, wrapper, from).value_or(name(from));
   fix.title = spelling.empty() ? "drop " + old : "pass " + spelling;
   if (from != Setting::plain && to != Setting::plain)
     fix.title += std::string(" instead of ") + name(from);
@@ -58,7 +58,7 @@ std::optional<Proposal> switchSetting(const Subject &subject, const Finding &fin
   const Wrapper &wrapper = *subject.wrappersOf(parametersOf(finding)).front();
   const Setting from = wrapper.follows_setting ? subject.report.setting : wrapper.setting;
   const ReportedVerdict &verdict = subject.report.verdict(setting);
-  const std::optional<std::string> spelling = spellSetting(wrapper, setting);
+  const std::optional<std::string> spelling = spellSetting(subject.graph, wrapper, setting);
   if (from == setting || !spelling || (wrapper.follows_setting && verdict.result != Result::ok))
     return std::nullopt;
 
@@ -67,7 +67,7 @@ std::optional<Proposal> switchSetting(const Subject &subject, const Finding &fin
   if (setting == Setting::plain)
     proposal.doubt = "data or arguments that were not analysed may need the flag";
   if (isBuiltByFramework(wrapper))
-    respell(proposal.fix, wrapper, from, setting, *spelling);
+    respell(proposal.fix, subject.graph, wrapper, from, setting, *spelling);
   else if (const Syntax *call = subject.constructorCall(wrapper))
     proposal.addWay(editConstructor(*call, from, setting));
   if (!wrapper.follows_setting)

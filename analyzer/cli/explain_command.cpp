@@ -35,9 +35,9 @@ int runExplain(const ExplainOptions &options) {
 
   std::string target_error;
   const bool has_target = !options.project.targets.empty();
-  if (has_target && explain::isDeath(diagnosis->symptom)) {
+  if (has_target && !explain::bearsOnTarget(diagnosis->symptom)) {
     explanation.diagnosis.notes.emplace_back(
-        "the target has no part in this, so it was not analysed");
+        "the target was not analysed, since ddplint does not predict this kind of failure");
   } else if (has_target) {
     try {
       explanation.fit = fitTarget(explanation, options.project);

@@ -1,62 +1,15 @@
 #include "explain/diagnose_stall.h"
 
+#include "explain/call_stack.h"
+#include "explain/known_errors.h"
+#include "explain/rank_states.h"
 #include "explain/wording.h"
-#include "report/text.h"
 
 #include <algorithm>
-#include <functional>
 #include <iterator>
 
 namespace ddplint::explain {
 namespace {
-
-using Ranks = std::map<int, Progress>;
-using Classes = std::map<std::string, std::vector<int>>;
-
-constexpr std::size_t kMostStatesShown = 8;
-
-std::string stateInWords(const Progress &progress) {
-  if (!progress.waiting)
-    return "issued collectives up to #" + std::to_string(progress.enqueued.value_or(0)) +
-           " and finished #" + std::to_string(progress.completed.value_or(0));
-  if (progress.operation.empty() && !progress.sequence && progress.call.file.empty())
-    return progress.hearsay ? "in another collective, which only its own log shows" : "";
-  std::string text = "in " + (progress.operation.empty() ? "a collective" : progress.operation);
-  if (progress.sequence)
-    text += " #" + std::to_string(*progress.sequence);
-  if (!progress.size.empty())
-    text += " of " + progress.size;
-  if (!progress.group.empty() && progress.group != "0")
-    text += ", process group " + progress.group;
-  if (!progress.call.file.empty())
-    text += ", from " + progress.call.file + ":" + std::to_string(progress.call.line);
-  return text;
-}
-
-/// Groups ranks by a property. Those for which it is empty are left out.
-Classes classify(const Ranks &ranks, const std::function<std::string(const Progress &)> &property) {
-  Classes classes;
-  for (const auto &[rank, progress] : ranks)
-    if (const std::string value = property(progress); !value.empty())
-      classes[value].push_back(rank);
-  return classes;
-}
-
-/// The ranks outside the largest class; none if two classes tie.
-std::vector<int> minority(const Classes &classes) {
-  std::size_t largest = 0, ties = 0;
-  for (const auto &[value, ranks] : classes)
-    largest = std::max(largest, ranks.size());
-  std::vector<int> others;
-  for (const auto &[value, ranks] : classes) {
-    if (ranks.size() < largest)
-      others.insert(others.end(), ranks.begin(), ranks.end());
-    else
-      ++ties;
-  }
-  std::sort(others.begin(), others.end());
-  return ties == 1 ? others : std::vector<int>{};
-}
 
 /// The ranks of the process group in which most of them wait.
 Ranks busiestGroup(const Ranks &all) {
@@ -83,37 +36,6 @@ std::optional<std::int64_t> position(const Progress &progress) {
   if (progress.waiting)
     return progress.sequence;
   return progress.enqueued ? std::optional(*progress.enqueued + 1) : std::nullopt;
-}
-
-/// Sends, receives and uneven exchanges differ between ranks by design.
-bool isSymmetric(const Progress &progress) {
-  const std::string &operation = progress.operation;
-  return !operation.ends_with("send") && !operation.ends_with("recv") && operation != "coalesced";
-}
-
-bool findMismatch(const Ranks &ranks, Diagnosis &diagnosis) {
-  std::map<std::optional<std::int64_t>, Ranks> by_sequence;
-  for (const auto &[rank, progress] : ranks)
-    if (progress.waiting && isSymmetric(progress))
-      by_sequence[progress.sequence].emplace(rank, progress);
-  for (const auto &[sequence, together] : by_sequence) {
-    const Classes operations = classify(together, [](const Progress &p) { return p.operation; });
-    const Classes sizes = classify(together, [](const Progress &p) {
-      const bool may_differ = p.operation.starts_with("alltoall") || p.operation == "scatter";
-      return may_differ ? "" : p.size;
-    });
-    if (operations.size() < 2 && sizes.size() < 2)
-      continue;
-    const bool in_kind = operations.size() > 1;
-    diagnosis.symptom = Symptom::collective_mismatch;
-    diagnosis.suspects = minority(in_kind ? operations : sizes);
-    diagnosis.message = diagnosis.suspects.empty()
-                            ? "the ranks ran "
-                            : ranksInWords(diagnosis.suspects) + " and the others ran ";
-    diagnosis.message += in_kind ? "different collectives" : "a collective on different sizes";
-    return true;
-  }
-  return false;
 }
 
 bool findLaggards(const Ranks &ranks, Diagnosis &diagnosis) {
@@ -158,11 +80,17 @@ std::vector<int> silentRanks(const LogFacts &facts) {
   return silent;
 }
 
+/// When half of the ranks or more are silent, this is more likely one node's log or an excerpt.
+std::vector<int> fewSilentRanks(const LogFacts &facts) {
+  const std::vector<int> silent = silentRanks(facts);
+  const bool are_few =
+      silent.size() <= 1 || 2 * silent.size() <= static_cast<std::size_t>(*facts.ranks.rbegin());
+  return are_few ? silent : std::vector<int>{};
+}
+
 void explainAbsence(const LogFacts &facts, Diagnosis &diagnosis) {
   const bool timed_out = diagnosis.symptom == Symptom::hang;
-  const std::vector<int> silent = silentRanks(facts);
-  // When most ranks are silent, this is more likely one node's log or an excerpt.
-  if (!silent.empty() && 2 * silent.size() <= static_cast<std::size_t>(*facts.ranks.rbegin()) + 1) {
+  if (const std::vector<int> silent = fewSilentRanks(facts); !silent.empty()) {
     diagnosis.suspects = silent;
     diagnosis.message =
         timed_out ? "a collective timed out, and " + ranksInWords(silent) + " reported no wait"
@@ -177,50 +105,70 @@ void explainAbsence(const LogFacts &facts, Diagnosis &diagnosis) {
       "is not listed here; if every rank is, suspect the network or a device");
 }
 
-void advise(Diagnosis &diagnosis) {
-  if (diagnosis.symptom == Symptom::collective_mismatch) {
-    diagnosis.help.emplace_back(
-        "run every collective on every rank, in the same order and on equal "
-        "sizes; look for one under a test of the rank or of the data");
-  } else if (diagnosis.symptom == Symptom::peer_lost) {
-    diagnosis.help.emplace_back(
-        "read the end of the lost rank's own log, or pass a folder with every "
-        "rank's; it crashed, was killed, or finished before the others");
-    return;
+void explainStoreWait(const LogFacts &facts, const StoreWait &wait, Diagnosis &diagnosis) {
+  diagnosis.suspects =
+      wait.member_is_rank ? std::vector{wait.awaited_member} : fewSilentRanks(facts);
+  const std::string late = ranksInWords(diagnosis.suspects);
+  const Caller caller = wait.call.caller;
+  if (!wait.member_is_rank && wait.awaited_member != kUnknownRank)
+    diagnosis.notes.push_back("the wait is for member " + std::to_string(wait.awaited_member) +
+                              " of that group, counting from 0");
+  if (wait.for_communicator) {
+    diagnosis.message =
+        late + (diagnosis.symptom == Symptom::hang ? " never came to" : " went away before") +
+        " the group's first collective" +
+        (caller == Caller::user ? "" : std::string(", in ") + describe(caller));
+    diagnosis.help = {"see in that rank's own log what it did instead: it may have died, skipped "
+                      "this call, or been busy alone for longer than the timeout"};
+  } else if (caller == Caller::new_group) {
+    diagnosis.message = late + " did not call new_group in time";
+    diagnosis.help = {"call new_group on every rank, also on those outside the group, with the "
+                      "same arguments and in the same order"};
+  } else if (caller == Caller::init_process_group) {
+    diagnosis.message = late + " did not call init_process_group in time";
+    diagnosis.help = {"check that as many ranks start as WORLD_SIZE says, each with a RANK of its "
+                      "own and the same MASTER_ADDR and MASTER_PORT, and that none died first"};
   } else {
-    diagnosis.help.emplace_back(
-        "look for a rank that skips a backward, runs out of batches first, or "
-        "validates or saves alone; if it is only slow, raise the timeout");
+    diagnosis.message = kStoreTimedOut.message;
+    diagnosis.help = {kStoreTimedOut.help};
   }
-  if (diagnosis.suspects.empty() && diagnosis.symptom == Symptom::hang)
-    diagnosis.help.emplace_back(
-        "to have torch name the late rank, set TORCH_NCCL_DESYNC_DEBUG=1 on NCCL, "
-        "or call dist.monitored_barrier() before that collective on Gloo");
+}
+
+/// What the wording of some rank's error says about the stall.
+const Sighting *meaningfulSighting(const LogFacts &facts, Symptom symptom) {
+  for (const auto &[key, sighting] : facts.sightings)
+    if (key.first == symptom && sighting.meaning != nullptr)
+      return &sighting;
+  return nullptr;
 }
 
 } // namespace
 
 void diagnoseStall(const LogFacts &facts, Diagnosis &diagnosis) {
-  const Classes states = classify(facts.progress, stateInWords);
-  for (const auto &[state, ranks] : states)
-    if (diagnosis.notes.size() < kMostStatesShown)
-      diagnosis.notes.push_back(ranksInWords(ranks) + ": " + state);
-  std::sort(diagnosis.notes.begin(), diagnosis.notes.end());
-  if (states.size() > kMostStatesShown)
-    diagnosis.notes.push_back("and " + counted(states.size() - kMostStatesShown, "other state"));
-
+  describeRanks(facts.progress, diagnosis);
   const Ranks ranks = busiestGroup(facts.progress);
+  const Sighting *worded = meaningfulSighting(facts, diagnosis.symptom);
+  // A stuck watchdog says less than any rank's collective.
+  if (worded != nullptr && (diagnosis.symptom != Symptom::hang || facts.progress.empty())) {
+    diagnosis.evidence = *worded;
+    diagnosis.message = worded->meaning->message;
+    diagnosis.help = {worded->meaning->help};
+    return;
+  }
   if (!findMismatch(ranks, diagnosis)) {
     if (diagnosis.symptom == Symptom::collective_mismatch) {
       diagnosis.message = "the ranks ran collectives that do not match";
     } else if (!facts.blamed.empty()) {
       diagnosis.suspects.assign(facts.blamed.begin(), facts.blamed.end());
       diagnosis.message = ranksInWords(diagnosis.suspects) + " did not reach a collective in time";
+    } else if (facts.store_wait) {
+      explainStoreWait(facts, *facts.store_wait, diagnosis);
+      return;
     } else if (!findLaggards(ranks, diagnosis)) {
       explainAbsence(facts, diagnosis);
     }
   }
-  advise(diagnosis);
+  advise(facts.progress, facts, diagnosis);
 }
 
 } // namespace ddplint::explain

@@ -5,6 +5,7 @@
 #include "rules/rule.h"
 
 #include <llvm/ADT/STLExtras.h>
+#include <llvm/ADT/StringExtras.h>
 #include <llvm/ADT/StringMap.h>
 
 #include <filesystem>
@@ -29,6 +30,8 @@ bool canShowAs(Failure::Kind kind, Symptom symptom) {
     return symptom == Symptom::graph_changed;
   case Failure::Kind::undefined_gradient:
     return symptom == Symptom::undefined_gradient;
+  case Failure::Kind::gradient_layout:
+    return symptom == Symptom::gradient_layout;
   case Failure::Kind::internal_assert:
     return symptom == Symptom::internal_assert;
   case Failure::Kind::refused:
@@ -58,17 +61,27 @@ class NameTable {
 public:
   explicit NameTable(const TargetReport &report) {
     for (const ReportedParameter &parameter : report.parameters)
-      indices_[parameter.name] = parameter.index;
+      indices_[uncompiled(parameter.name)] = parameter.index;
   }
 
-  Id find(llvm::StringRef name) const {
-    for (; !name.empty(); name = name.split('.').second)
+  Id find(const std::string &logged) const {
+    const std::string plain = uncompiled(logged);
+    for (llvm::StringRef name = plain; !name.empty(); name = name.split('.').second)
       if (const auto found = indices_.find(name); found != indices_.end())
         return found->second;
     return kNone;
   }
 
 private:
+  /// torch.compile puts `_orig_mod` into the name wherever it wraps a module.
+  static std::string uncompiled(llvm::StringRef name) {
+    llvm::SmallVector<llvm::StringRef> parts, kept;
+    name.split(parts, '.');
+    llvm::copy_if(parts, std::back_inserter(kept),
+                  [](llvm::StringRef part) { return part != "_orig_mod"; });
+    return llvm::join(kept, ".");
+  }
+
   llvm::StringMap<Id> indices_;
 };
 
@@ -178,7 +191,7 @@ bool pointsAt(const Finding &finding, const LogPlace &call) {
   return is_call(finding.location) || llvm::any_of(finding.notes, is_call);
 }
 
-void suspectCollectives(const LogFacts &facts, Fit &fit) {
+void suspectCollectives(const Diagnosis &diagnosis, Fit &fit) {
   std::vector<Finding> &findings = fit.report.findings;
   std::erase_if(findings,
                 [](const Finding &finding) { return harmOf(finding.rule) != Harm::stall; });
@@ -188,8 +201,8 @@ void suspectCollectives(const LogFacts &facts, Fit &fit) {
         "the analysis finds no collective that differs between the ranks; the cause may lie "
         "outside the target, as in data loading, validation or the network");
   const auto is_confirmed = [&](const Finding &finding) {
-    return llvm::any_of(facts.progress,
-                        [&](const auto &entry) { return pointsAt(finding, entry.second.call); });
+    return llvm::any_of(diagnosis.calls,
+                        [&](const LogPlace &call) { return pointsAt(finding, call); });
   };
   if (llvm::any_of(findings, is_confirmed)) {
     std::erase_if(findings, [&](const Finding &finding) { return !is_confirmed(finding); });
@@ -213,7 +226,7 @@ Fit fitLog(const LogFacts &facts, const Diagnosis &diagnosis, TargetReport repor
   });
   Fit fit{.report = std::move(report)};
   if (isStall(symptom)) {
-    suspectCollectives(facts, fit);
+    suspectCollectives(diagnosis, fit);
     return fit;
   }
 
@@ -231,10 +244,13 @@ Fit fitLog(const LogFacts &facts, const Diagnosis &diagnosis, TargetReport repor
   }
 
   const ReportedVerdict &verdict = fit.report.ownVerdict();
+  // The analysis does not look for every error of the backend, of autograd or of sharding.
+  const bool is_ddps_own = symptom <= Symptom::unfinished_reduction;
   if (!predicts(verdict, symptom))
     object(fit,
-           verdict.result == Result::ok && fit.report.findings.empty() ? Outcome::contradicted
-                                                                       : Outcome::unexplained,
+           is_ddps_own && verdict.result == Result::ok && fit.report.findings.empty()
+               ? Outcome::contradicted
+               : Outcome::unexplained,
            std::string("the analysis does not predict this error under ") + name(verdict.setting));
   else if (llvm::any_of(fit.parameters, [](const auto &each) { return each.rule.empty(); }))
     object(fit, Outcome::unexplained, "the analysis predicts this error, but for other parameters");

@@ -1,5 +1,6 @@
 #include "explain/mention.h"
 
+#include "explain/known_errors.h"
 #include "support/affixes.h"
 
 #include <llvm/ADT/StringExtras.h>
@@ -64,6 +65,14 @@ void Mention::sight(Symptom symptom, int rank, StringRef quote) const {
   ++facts->sighting_count;
   if (isStall(symptom))
     facts->stalled_files.insert(*file);
+}
+
+void Mention::sight(const Meaning &meaning) const {
+  const int writer = rank();
+  const bool is_first = !facts->sightings.contains({meaning.symptom, writer});
+  sight(meaning.symptom, writer);
+  if (is_first)
+    facts->sightings.at({meaning.symptom, writer}).meaning = &meaning;
 }
 
 std::optional<std::int64_t> numberAfter(StringRef text, StringRef label) {

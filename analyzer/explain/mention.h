@@ -25,6 +25,8 @@ struct Mention {
   /// Records the symptom, quoting the clause around the phrase.
   void sight(Symptom symptom, int rank) const;
   void sight(Symptom symptom, int rank, llvm::StringRef quote) const;
+  /// Records an error whose wording says what it means.
+  void sight(const Meaning &meaning) const;
 };
 
 /// The number that follows the first `label` in squeezed text.

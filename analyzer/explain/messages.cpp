@@ -1,5 +1,8 @@
 #include "explain/messages.h"
 
+#include "explain/call_stack.h"
+#include "explain/death_messages.h"
+#include "explain/known_errors.h"
 #include "explain/mention.h"
 #include "explain/parameter_list.h"
 #include "explain/phrase_finder.h"
@@ -93,54 +96,49 @@ void readMarkedTwice(const Mention &mention) {
     known[index] = name;
 }
 
-void readOutOfMemory(const Mention &mention) {
-  mention.sight(Symptom::out_of_memory, mention.line().rank,
-                StringRef(mention.line().text).split(". GPU").first.split(" (GPU").first);
+void readChangedInPlace(const Mention &mention) {
+  // torch names the operation that made the tensor. A buffer or a parameter has none.
+  const StringRef subject = mention.after(200).split("isatversion").first;
+  if (!subject.contains("whichisoutput"))
+    mention.sight(kChangedInPlace);
 }
 
-/// A line such as `KeyError: 'label'`, unless it is a launcher's way to pass on a worker's failure.
-void readException(const Mention &mention) {
-  constexpr StringRef kRelays[] = {"ChildFailedError",       "ProcessRaisedException",
-                                   "ProcessExitedException", "CalledProcessError",
-                                   "SignalException",        "ProcessException"};
-  const StringRef line = StringRef(mention.line().text).trim();
-  const StringRef type =
-      line.take_while([](char c) { return llvm::isAlnum(c) || c == '.' || c == '_'; });
-  const StringRef rest = line.substr(type.size());
-  if ((!endsWith(type, "Error") && !endsWith(type, "Exception")) ||
-      !(rest.empty() || startsWith(rest, ":")) ||
-      llvm::any_of(kRelays, [&](StringRef relay) { return endsWith(type, relay); }))
+void readAssert(const Mention &mention) {
+  if (mention.after(200).contains("c10d/reducer.cpp") &&
+      !endsWith(mention.before(30), "expectautogradhooks"))
+    mention.sight(kReducerAssert);
+}
+
+/// These errors have many causes in a job that is not sharded.
+void readShapelessWeight(const Mention &mention) {
+  if (llvm::any_of(tracebackBefore(mention), [](const StackFrame &frame) {
+        return frame.file.contains("/fsdp/") || frame.file.contains("deepspeed/");
+      }))
+    mention.sight(kUngathered);
+}
+
+void readWatchdogStuck(const Mention &mention) { mention.sight(kWatchdogStuck); }
+
+void noteVaryingOrder(const Mention &mention) { mention.facts->module_order_varies = true; }
+
+void readKnownError(const Mention &mention, const Meaning &meaning) {
+  // A traceback may quote the line that raises it.
+  const StringRef line = StringRef(mention.line().text).ltrim();
+  if (startsWith(line, "raise ") || startsWith(line, "assert "))
     return;
-  mention.sight(Symptom::exception, mention.line().rank, line);
-}
-
-/// torchrun's summary: `rank : 5 (local_rank: 1)`, then `exitcode : -9 (pid: 12)`.
-void readExitSummary(const Mention &mention) {
-  const int rank = trailingRank(mention.before(8));
-  if (rank == kUnknownRank)
-    return;
-  mention.facts->ranks.insert(rank);
-  // The launcher's own SIGTERM, and the abort after a timeout, are effects and not causes.
-  const std::map<std::int64_t, const char *> causes{
-      {-9, "SIGKILL"}, {-11, "SIGSEGV"}, {-7, "SIGBUS"}, {-8, "SIGFPE"}, {-4, "SIGILL"}};
-  const auto cause = causes.find(numberAfter(mention.after(30), "exitcode:").value_or(0));
-  if (cause != causes.end())
-    mention.sight(Symptom::killed, rank,
-                  "exitcode " + std::to_string(cause->first) + " (" + cause->second + ")");
-}
-
-void readSpawnSignal(const Mention &mention) {
-  const StringRef signal = mention.after(4);
-  if (signal != "term" && signal != "abrt")
-    mention.sight(Symptom::killed, trailingRank(mention.before(8)));
+  // c10d logs failed attempts to listen and to connect, and then tries something else.
+  if (meaning.symptom != Symptom::setup_failed || !line.contains("socket.cpp") ||
+      line.contains("Error: "))
+    mention.sight(meaning);
 }
 
 struct Message {
   const char *phrase;
   void (*read)(const Mention &);
+  const Meaning *meaning = nullptr; ///< In place of `read`.
 };
 
-/// torch's wording from 1.7 on. A new phrase also needs a trigger in read_log.cpp.
+/// torch's wording from 1.7 on. A phrase that follows no `Error` needs a trigger in read_log.cpp.
 constexpr Message kMessages[] = {
     {"Expected to have finished reduction", see<Symptom::unfinished_reduction>},
     {"It looks like your LightningModule has parameters that were not used",
@@ -155,6 +153,7 @@ constexpr Message kMessages[] = {
     {"Encountered gradient which is undefined", see<Symptom::undefined_gradient>},
     {"Expected sparse gradient to be defined", see<Symptom::undefined_gradient>},
     {"expect_autograd_hooks_ INTERNAL ASSERT FAILED", see<Symptom::internal_assert>},
+    {"INTERNAL ASSERT FAILED at", readAssert},
     {"DDP expects same model across all ranks", see<Symptom::different_models>},
     {"appears not to match sizes of the same param", see<Symptom::different_models>},
     {"appears not to match strides of the same param", see<Symptom::different_models>},
@@ -173,7 +172,29 @@ constexpr Message kMessages[] = {
     {"Connection closed by peer", readLostPeer},
     {"Connection reset by peer", readLostPeer},
     {"remote process exited", readLostPeer},
+    {"remote process exiting", readLostPeer},
     {"communicator was aborted", readLostPeer},
+    {"DistNetworkError: Failed to recv", see<Symptom::peer_lost>},
+    {"DistNetworkError: Broken pipe", see<Symptom::peer_lost>},
+    {"Stack trace of the failed collective:", readFailedStack},
+    {"watchdog got stuck for", readWatchdogStuck},
+    {"Heartbeat monitor timed out", readWatchdogStuck},
+    {"due to ProcessGroupNCCL watchdog hang", readWatchdogStuck},
+    {"wait timeout after", readStoreTimeout},
+    {"Socket Timeout", readStoreTimeout},
+    {"seconds waiting for clients", readStoreTimeout},
+    {"seconds waiting for workers", readStoreTimeout},
+    {"waitForInput: socket", readStoreWarning},
+    {"Timed out initializing process group", readStoreTimeout},
+    {"is setting up NCCL communicator", readCommunicatorWait},
+    {"Forward order differs from that of the first iteration", noteVaryingOrder},
+    {"Invalidate trace cache @ step", noteVaryingOrder},
+    {"'weight' must be 2-D", readShapelessWeight},
+    {"weight should have at least three dimensions", readShapelessWeight},
+    {"mat2 must be a matrix, got 1-D tensor", readShapelessWeight},
+    {"but its data is not allocated yet", readShapelessWeight},
+    {"out of bounds for storage of size 0", readShapelessWeight},
+    {"has been modified by an inplace operation:", readChangedInPlace},
 
     {"CUDA out of memory", readOutOfMemory},
     {"HIP out of memory", readOutOfMemory},
@@ -183,15 +204,26 @@ constexpr Message kMessages[] = {
     {"oom_kill event", readOutOfMemory},
     {"(local_rank:", readExitSummary},
     {"terminated with signal SIG", readSpawnSignal},
+    {"exits with return code =", readReturnCode},
     {"Fatal Python error: Segmentation fault", see<Symptom::killed>},
     {"Error", readException},
     {"Exception", readException},
 };
 
+const std::vector<Message> &allMessages() {
+  static const std::vector<Message> messages = [] {
+    std::vector<Message> all(std::begin(kMessages), std::end(kMessages));
+    for (const KnownError &error : knownErrors())
+      all.push_back({error.phrase, nullptr, error.meaning});
+    return all;
+  }();
+  return messages;
+}
+
 const PhraseFinder &messageFinder() {
   static const PhraseFinder finder = [] {
     std::vector<std::string> phrases;
-    for (const Message &message : kMessages)
+    for (const Message &message : allMessages())
       phrases.push_back(squeeze(message.phrase));
     return PhraseFinder(std::move(phrases));
   }();
@@ -232,14 +264,17 @@ void matchMessages(std::span<const LogLine> lines, std::size_t count, const std:
          match = messageFinder().find(text, match->begin + 1)) {
       const Mention mention{&passage, match->begin, match->end, &file, &facts};
       if (&mention.line() < lines.data() + count)
-        found[&mention.line()].emplace_back(mention, &kMessages[match->phrase]);
+        found[&mention.line()].emplace_back(mention, &allMessages()[match->phrase]);
     }
   }
   for (const auto &[line, mentions] : found) {
     const std::int64_t seen_before = facts.sighting_count;
-    for (const auto &[mention, message] : mentions)
-      if (message->read != readException)
+    for (const auto &[mention, message] : mentions) {
+      if (message->meaning != nullptr)
+        readKnownError(mention, *message->meaning);
+      else if (message->read != readException)
         message->read(mention);
+    }
     // An exception that carries one of the other messages is no further cause of death.
     if (facts.sighting_count == seen_before && mentions.front().second->read == readException)
       readException(mentions.front().first);

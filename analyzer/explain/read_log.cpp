@@ -1,7 +1,9 @@
 #include "explain/read_log.h"
 
+#include "explain/mention.h"
 #include "explain/messages.h"
 #include "explain/phrase_finder.h"
+#include "explain/read_dump.h"
 #include "support/affixes.h"
 #include "support/error.h"
 
@@ -35,19 +37,22 @@ struct Trigger {
 };
 constexpr std::size_t kMessage = 4 << 10, kTraceback = 64 << 10, kNameList = 512 << 10;
 constexpr Trigger kTriggers[] = {
-    {"receive grad", kNameList}, {"did not rec", kNameList}, {"for rank", kMessage},
-    {"Traceback", kTraceback},   {"Error", kMessage},        {"Exception", kMessage},
-    {"Expected", kMessage},      {"reduction in", kMessage}, {"prior iter", kMessage},
-    {"only once", kMessage},     {"ready twice", kMessage},  {"at index", kMessage},
-    {"graph has", kMessage},     {"LightningMod", kMessage}, {"ASSERT", kMessage},
-    {"undefined", kMessage},     {"same model", kMessage},   {"not to match", kMessage},
-    {"uninitialized", kMessage}, {"not needed", kMessage},   {"ollective", kMessage},
-    {"WorkNCCL", kMessage},      {"NCCL work", kMessage},    {"atchdog", kMessage},
-    {"gloo", kMessage},          {"imed out", kMessage},     {"by peer", kMessage},
-    {"Barrier", kMessage},       {"preamble", kMessage},     {"remote process", kMessage},
-    {"of memory", kMessage},     {"Of Memory", kMessage},    {"oom-kill", kMessage},
-    {"oom_kill", kMessage},      {"exitcode", kMessage},     {"with signal", kMessage},
-    {"Segmentation", kMessage},  {"was aborted", kMessage},  {"indices", kMessage},
+    {"receive grad", kNameList}, {"did not rec", kNameList},  {"for rank", kMessage},
+    {"Traceback", kTraceback},   {"Error", kMessage},         {"Exception", kMessage},
+    {"Expected", kMessage},      {"reduction in", kMessage},  {"prior iter", kMessage},
+    {"only once", kMessage},     {"ready twice", kMessage},   {"at index", kMessage},
+    {"graph has", kMessage},     {"LightningMod", kMessage},  {"ASSERT", kMessage},
+    {"undefined", kMessage},     {"same model", kMessage},    {"not to match", kMessage},
+    {"uninitialized", kMessage}, {"not needed", kMessage},    {"ollective", kMessage},
+    {"WorkNCCL", kMessage},      {"NCCL work", kMessage},     {"atchdog", kMessage},
+    {"gloo", kMessage},          {"imed out", kMessage},      {"by peer", kMessage},
+    {"Barrier", kMessage},       {"preamble", kMessage},      {"remote process", kMessage},
+    {"of memory", kMessage},     {"Of Memory", kMessage},     {"oom-kill", kMessage},
+    {"oom_kill", kMessage},      {"exitcode", kMessage},      {"with signal", kMessage},
+    {"Segmentation", kMessage},  {"was aborted", kMessage},   {"indices", kMessage},
+    {"order differs", kMessage}, {"trace cache", kMessage},   {"return code", kMessage},
+    {"Heartbeat", kMessage},     {"fsdp/", kMessage},         {"NCCL error", kMessage},
+    {"Duplicate GPU", kMessage}, {"Stack trace", kTraceback}, {"  File \"", kMessage},
 };
 
 std::size_t reachOf(std::string_view line) {
@@ -202,6 +207,27 @@ int rankInPath(const fs::path &relative) {
   return kUnknownRank;
 }
 
+/// torch ends a dump's name with the rank, whatever else the name holds. Users add an extension.
+int rankOfDump(const fs::path &file, int otherwise) {
+  const std::string name = file.filename();
+  const int rank = trailingRank(StringRef(name).take_front(name.find_last_of("0123456789") + 1));
+  const int named = leadingRank(StringRef(name).rsplit("rank").second.ltrim("_-=."));
+  return named != kUnknownRank ? named : rank != kUnknownRank ? rank : otherwise;
+}
+
+/// `bytes` is what has been read already.
+void readDumpStream(std::istream &stream, std::string bytes, const std::string &name, int rank,
+                    LogFacts &facts) {
+  constexpr std::size_t kLargestDump = std::size_t{256} << 20;
+  for (std::string chunk(kChunkBytes, '\0'); stream;) {
+    stream.read(chunk.data(), kChunkBytes);
+    bytes.append(chunk, 0, stream.gcount());
+    if (bytes.size() > kLargestDump)
+      throw InputError("it is a dump of more than 256 MiB");
+  }
+  readDump(bytes, name, rankOfDump(name, rank), facts);
+}
+
 void readFolder(const fs::path &folder, LogFacts &facts) {
   std::vector<fs::path> files;
   try {
@@ -217,16 +243,26 @@ void readFolder(const fs::path &folder, LogFacts &facts) {
   for (const fs::path &file : files) {
     std::ifstream stream(file, std::ios::binary);
     const int rank = files.size() > 1 ? rankInPath(file.lexically_relative(folder)) : kUnknownRank;
-    if (!stream || !readStream(stream, file, rank, facts))
-      facts.skipped_files.push_back(file);
-    else if (rank != kUnknownRank)
-      facts.ranks.insert(rank);
+    const std::size_t dumps_before = facts.dumps.size();
+    try {
+      if (!stream)
+        throw InputError(std::strerror(errno));
+      readStream(stream, file, rank, facts);
+      if (rank != kUnknownRank && facts.dumps.size() == dumps_before)
+        facts.ranks.insert(rank);
+    } catch (const InputError &error) {
+      facts.skipped_files[file] = error.what();
+    }
   }
+  // It cannot be compared with the others, and might be a copy of one of them.
+  if (facts.dumps.size() > 1 && facts.dumps.contains(kUnknownRank))
+    facts.skipped_files[facts.dumps.extract(kUnknownRank).mapped().file] =
+        "the dump's name gives no rank";
 }
 
 } // namespace
 
-bool readStream(std::istream &stream, const std::string &name, int rank, LogFacts &facts) {
+void readStream(std::istream &stream, const std::string &name, int rank, LogFacts &facts) {
   LineSieve sieve(name, rank, facts);
   std::string chunk, pending;
   std::optional<int> utf16;
@@ -236,7 +272,12 @@ bool readStream(std::istream &stream, const std::string &name, int rank, LogFact
     stream.read(chunk.data(), kChunkBytes);
     chunk.resize(stream.gcount());
     if (first && isPacked(chunk))
-      return false;
+      throw InputError("it is compressed or an archive; unpack it, as in "
+                       "`zcat job.log.gz | ddplint explain -`");
+    if (first && isDump(chunk))
+      return readDumpStream(stream, std::move(chunk), name, rank, facts);
+    if (first && isPickle(chunk))
+      throw InputError("it is a pickle, but not a Flight Recorder dump");
     if (first)
       utf16 = lowByteOfUtf16(chunk);
     if (utf16)
@@ -249,9 +290,8 @@ bool readStream(std::istream &stream, const std::string &name, int rank, LogFact
     }
   }
   if (stream.bad())
-    throw InputError("cannot read " + name + ": " + std::strerror(errno));
+    throw InputError(std::strerror(errno));
   sieve.finish();
-  return true;
 }
 
 LogFacts readLog(const std::string &path) {
@@ -268,9 +308,11 @@ LogFacts readLog(const std::string &path) {
       throw InputError("cannot read " + path + ": " + std::strerror(errno));
   }
   const std::string name = path == "-" ? "<stdin>" : path;
-  if (!readStream(path == "-" ? std::cin : file, name, kUnknownRank, facts))
-    throw InputError(name + " is compressed or an archive, not a log; unpack it, as in " +
-                     "`zcat job.log.gz | ddplint explain -`");
+  try {
+    readStream(path == "-" ? std::cin : file, name, kUnknownRank, facts);
+  } catch (const InputError &error) {
+    throw InputError("cannot read " + name + ": " + error.what());
+  }
   return facts;
 }
 

@@ -15,8 +15,8 @@ namespace ddplint::explain {
 /// Reads a file, every file under a folder, or standard input for `-`. Throws InputError.
 LogFacts readLog(const std::string &path);
 
-/// Adds one stream to `facts`. `rank` is for the lines that name none. Returns false, having read
-/// nothing of use, if the stream is compressed or an archive.
-bool readStream(std::istream &stream, const std::string &name, int rank, LogFacts &facts);
+/// Adds a log or a Flight Recorder dump to `facts`. `rank` is for the lines that name none; a dump
+/// takes its rank from `name`. Throws InputError with the reason if it is neither, or is damaged.
+void readStream(std::istream &stream, const std::string &name, int rank, LogFacts &facts);
 
 } // namespace ddplint::explain

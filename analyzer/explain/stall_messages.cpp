@@ -1,5 +1,7 @@
 #include "explain/stall_messages.h"
 
+#include "explain/call_stack.h"
+#include "explain/known_errors.h"
 #include "support/affixes.h"
 
 #include <llvm/ADT/StringExtras.h>
@@ -8,8 +10,6 @@ namespace ddplint::explain {
 namespace {
 
 using llvm::StringRef;
-
-constexpr std::size_t kLongestTraceback = 32 << 10;
 
 /// The value after `label`. Empty unless it is closed, since a line can be cut anywhere.
 StringRef field(StringRef fields, StringRef label) {
@@ -29,33 +29,11 @@ Progress *beginWait(const Mention &mention, int rank) {
   return &progress;
 }
 
-/// What a frame in torch's own files shows the rank to be doing; empty if nothing.
-std::string operationOfFrame(StringRef file, StringRef function) {
-  if (endsWith(file, "distributed_c10d.py"))
-    return squeeze(function);
-  if (function == "_verify_param_shape_across_processes")
-    return "DDP's constructor";
-  if (function == "_distributed_broadcast_coalesced")
-    return "DDP's broadcast of buffers";
-  if (file.contains("torch") && file.contains("autograd") && function == "backward")
-    return "DDP's reduction in backward";
-  if (file.contains("parallel") && endsWith(file, "distributed.py") &&
-      endsWith(function, "forward"))
-    return "DDP's forward";
-  return "";
-}
-
 void readTraceback(const Mention &mention, Progress &progress) {
-  const StringRef before = mention.passage->textBefore(mention.begin).take_back(kLongestTraceback);
-  StringRef frames = before.rsplit("Traceback (most").second;
-  while (!(frames = frames.split("File \"").second).empty()) {
-    const auto [file, rest] = frames.split('\n').first.split("\", line ");
-    const std::string operation = operationOfFrame(file, rest.split(", in ").second.trim());
-    if (!operation.empty())
-      progress.operation = operation;
-    else if (!file.contains("-packages") && !file.contains("/torch/") && !startsWith(file, "<"))
-      progress.call = {file.str(), numberAfter(rest).value_or(0)};
-  }
+  progress.call = callIn(tracebackBefore(mention));
+  const Call &call = progress.call;
+  if (!call.function.empty() || call.caller != Caller::user)
+    progress.operation = call.function.empty() ? describe(call.caller) : call.function;
 }
 
 void waitAsInTraceback(const Mention &mention) {
@@ -189,11 +167,83 @@ void readGlooSizeMismatch(const Mention &mention) {
 void readLostPeer(const Mention &mention) {
   // A download or a data loader can lose its connection too.
   const StringRef lead = mention.before(300);
-  if (!lead.contains("gloo") && !lead.contains("nccl") && !mention.after(100).contains("nccl"))
+  if (!lead.contains("gloo") && !lead.take_back(60).contains("distnetworkerror") &&
+      !lead.contains("nccl") && !mention.after(100).contains("nccl"))
     return;
   mention.sight(Symptom::peer_lost, mention.line().rank);
   if (!mention.facts->progress.contains(mention.rank()) && lead.contains("gloo"))
     waitAsInTraceback(mention);
+}
+
+void readFailedStack(const Mention &mention) {
+  if (const auto known = mention.facts->progress.find(mention.rank());
+      known != mention.facts->progress.end() && known->second.call.place.file.empty())
+    known->second.call = callIn(numberedStackAfter(mention));
+}
+
+void readStoreTimeout(const Mention &mention) {
+  const StringRef lead = mention.before(200);
+  // NCCL's set-up quotes the store's error, and other programs' sockets time out too.
+  if (lead.contains("store->get"))
+    return;
+  const std::vector<StackFrame> frames = tracebackBefore(mention);
+  const StringRef phrase = mention.passage->squeezed().slice(mention.begin, mention.end);
+  const bool is_torch = lead.contains("diststoreerror") || lead.contains("distnetworkerror") ||
+                        (phrase == "sockettimeout" && endsWith(lead, "runtimeerror:")) ||
+                        (!frames.empty() && frames.back().file.contains("distributed"));
+  const bool is_start_up = phrase.contains("waitingfor") || phrase.contains("processgroup");
+  if (!is_torch && !is_start_up)
+    return;
+  StoreWait wait{callIn(frames)};
+  if (is_start_up && wait.call.caller != Caller::new_group)
+    wait.call.caller = Caller::init_process_group;
+  // Gloo's key ends in the number of the member whose address is missing.
+  const StringRef key = mention.passage->textAfter(mention.end).split('\n').first.rtrim();
+  if (key.contains("//cpu//"))
+    wait.awaited_member = trailingRank(key);
+  wait.member_is_rank =
+      wait.awaited_member != kUnknownRank && wait.call.caller == Caller::init_process_group;
+  mention.sight(Symptom::hang, mention.rank());
+  if (!mention.facts->store_wait)
+    mention.facts->store_wait = wait;
+  waitAsInTraceback(mention);
+}
+
+void readStoreWarning(const Mention &mention) {
+  if (!mention.facts->store_warning && mention.after(200).contains("timedoutafter"))
+    mention.facts->store_warning = {
+        {*mention.file, mention.line().number},
+        mention.passage->textFrom(mention.begin).split('\n').first.take_front(200).str(),
+        &kStoreTimedOut};
+}
+
+void readCommunicatorWait(const Mention &mention) {
+  const StringRef reason = mention.after(200).split("goterror:").second.take_front(40);
+  const bool timed_out =
+      reason.empty() || reason.contains("timeout") || reason.contains("timedout");
+  const int member = trailingRank(mention.before(10).rtrim(']'));
+  const int rank = mention.line().rank == kUnknownRank ? member : mention.line().rank;
+  mention.sight(timed_out ? Symptom::hang : Symptom::peer_lost, rank);
+  // Members are in the order of their ranks, so if this one's number is its rank, so is the
+  // first's.
+  if (!mention.facts->store_wait)
+    mention.facts->store_wait = {callIn(tracebackBefore(mention)), true, 0, member == rank};
+  if (Progress *progress = beginWait(mention, rank))
+    readTraceback(mention, *progress);
+}
+
+bool readGarbage(const Mention &mention) {
+  const Call call = callIn(tracebackBefore(mention));
+  if (!StringRef(call.function).contains("_object"))
+    return false;
+  // A collective that was aborted after a timeout leaves garbage too, and that is only an effect.
+  if (mention.facts->has(Symptom::hang) && mention.facts->stalled_files.contains(*mention.file))
+    return true;
+  mention.sight(Symptom::collective_mismatch, mention.line().rank, mention.line().text);
+  mention.facts->sightings.at({Symptom::collective_mismatch, mention.line().rank}).meaning =
+      &kGarbageReceived;
+  waitAsInTraceback(mention);
+  return true;
 }
 
 } // namespace ddplint::explain

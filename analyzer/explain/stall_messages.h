@@ -19,5 +19,16 @@ void readGlooTimeout(const Mention &mention);
 /// `op.preamble.length <= op.nbytes`. 72 vs 4
 void readGlooSizeMismatch(const Mention &mention);
 void readLostPeer(const Mention &mention);
+/// `Stack trace of the failed collective:` #0 barrier from a.py:7
+void readFailedStack(const Mention &mention);
+/// `wait timeout after` 600000ms, keys: /default_pg/0//cpu//0/1, and the store's other timeouts
+void readStoreTimeout(const Mention &mention);
+/// `waitForInput: socket` SocketImpl(…) timed out after 600000ms
+void readStoreWarning(const Mention &mention);
+/// [1] `is setting up NCCL communicator` and retrieving ncclUniqueId from [0]
+void readCommunicatorWait(const Mention &mention);
+/// For an error that garbage from a mismatched collective would cause. Records it, and returns
+/// true, if it was raised where torch takes received data for a size or a pickle.
+bool readGarbage(const Mention &mention);
 
 } // namespace ddplint::explain

@@ -1,6 +1,5 @@
 #include "explain/write_explanation.h"
 
-#include "explain/wording.h"
 #include "report/formats.h"
 #include "report/json.h"
 #include "report/text.h"
@@ -62,20 +61,20 @@ void writeText(std::ostream &out, const Explanation &explanation, bool colour) {
   const auto &[facts, diagnosis, fit] = explanation;
   const Sighting &evidence = diagnosis.evidence;
   out << (colour ? "\x1b[1;31m" : "") << name(diagnosis.symptom) << (colour ? "\x1b[0m" : "")
-      << ": " << diagnosis.message << "\n  --> " << printable(evidence.place.file) << ':'
-      << evidence.place.line << "\n    | " << printable(evidence.quote) << '\n';
+      << ": " << printable(diagnosis.message) << "\n  --> " << printable(evidence.place.file)
+      << (evidence.place.line > 0 ? ":" + std::to_string(evidence.place.line) : "") << "\n    | "
+      << printable(evidence.quote) << '\n';
   for (const std::string &note : diagnosis.notes)
     out << " note: " << printable(note) << '\n';
-  if (!facts.skipped_files.empty())
-    out << " note: not read, being compressed or unreadable: "
-        << printable(someOf(facts.skipped_files)) << '\n';
+  for (const std::string &note : describeSkipped(facts))
+    out << " note: " << printable(note) << '\n';
   // The target's findings bring advice that is made for it.
   if (!fit || fit->outcome != Fit::Outcome::explained)
     for (const std::string &help : diagnosis.help)
       out << " help: " << help << '\n';
   if (fit)
     writeFit(out, *fit, colour);
-  else if (!isDeath(diagnosis.symptom))
+  else if (bearsOnTarget(diagnosis.symptom))
     out << " next: add the job's model, as in `ddplint explain LOG job.py`, to get "
         << (isStall(diagnosis.symptom) ? "the collective at fault" : "names, lines and fixes")
         << '\n';
@@ -90,6 +89,9 @@ void writeJson(std::ostream &out, const Explanation &explanation) {
                        {"indices", list.indices},
                        {"names", list.names},
                        {"cut_short", list.cut_short}});
+  Json skipped = Json::array();
+  for (const auto &[file, reason] : explanation.facts.skipped_files)
+    skipped.push_back(file);
   Json json{
       {"schema_version", kSchemaVersion},
       {"failure", name(diagnosis.symptom)},
@@ -100,7 +102,7 @@ void writeJson(std::ostream &out, const Explanation &explanation) {
       {"notes", diagnosis.notes},
       {"help", diagnosis.help},
       {"missing_gradients", missing},
-      {"skipped_files", explanation.facts.skipped_files}};
+      {"skipped_files", skipped}};
   if (explanation.fit)
     json["fit"] = fitJson(*explanation.fit);
   printJson(out, json);

@@ -1,28 +1,13 @@
 """`ddplint explain` on the logs in fixtures/logs."""
 
 import gzip
-import json
-import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-LOGS = Path(__file__).parents[2] / "fixtures" / "logs"
-DDPLINT = os.environ.get("DDPLINT") or Path(sys.executable).with_name("ddplint")
-
-
-def explain(*arguments, stdin=b""):
-    done = subprocess.run([DDPLINT, "explain", *arguments], input=stdin, capture_output=True, cwd=LOGS)
-    return done.returncode, done.stdout.decode(), done.stderr.decode()
-
-
-def explained(*arguments, stdin=b"", status=0):
-    code, output, errors = explain("--output-format", "json", *arguments, stdin=stdin)
-    assert code == status, output + errors
-    return json.loads(output)
+from explain.command import LOGS, explain, explained
 
 
 @pytest.mark.parametrize(
@@ -55,8 +40,8 @@ def explained(*arguments, stdin=b"", status=0):
         ("gloo/timeout_with_detail", "hang", [1], "did not reach"),
         ("gloo/size_mismatch", "collective_mismatch", [], "20 vs 4"),
         ("gloo/mismatch_with_detail", "collective_mismatch", [], "rank 0: in barrier"),
-        ("gloo/out_of_memory", "out_of_memory", [1], "DDP is not at fault"),
-        ("gloo/killed", "killed", [1], "DDP is not at fault"),
+        ("gloo/out_of_memory", "out_of_memory", [1], "rank 1 ran out of memory"),
+        ("gloo/killed", "killed", [1], "rank 1 was ended by a signal"),
         ("nccl/rank_never_arrives", "hang", [2], "never issued collective #812"),
         ("nccl/rank_behind", "hang", [1], "at collective #4410 while others reached #4413"),
         ("nccl/different_operation", "collective_mismatch", [0], "rank 0: in broadcast #57"),
@@ -64,7 +49,7 @@ def explained(*arguments, stdin=b"", status=0):
         ("nccl/no_sequence_numbers", "hang", [0], "ranks 1-3: in allreduce"),
         ("nccl/two_groups", "hang", [], "does not show which rank"),
         ("nccl/desync_report", "hang", [2, 3], "did not reach"),
-        ("nccl/out_of_memory_first", "out_of_memory", [1], "DDP is not at fault"),
+        ("nccl/out_of_memory_first", "out_of_memory", [1], "rank 1 ran out of memory"),
     ],
 )
 def test_log_alone(log, failure, suspects, words):
@@ -98,7 +83,7 @@ def test_folder_takes_ranks_from_file_names(tmp_path, layout):
         ("gloo/clean.log", b"", "no DDP error"),
         ("-", b"", "no DDP error"),
         ("-", bytes(range(256)) * 100, "no DDP error"),
-        ("-", b"torch.OutOfMemoryError: CUDA out of memory.\n", "DDP is not at fault"),
+        ("-", b"torch.OutOfMemoryError: CUDA out of memory.\n", "a rank ran out of memory"),
         ("-", gzip.compress(b"text", mtime=0), "is compressed"),
         ("absent.log", b"", "cannot read absent.log"),
     ],
@@ -194,8 +179,13 @@ def test_log_of_another_model(graph_of, log, words):
 
 @pytest.mark.parametrize(
     "log",
-    [missing("2 3 ..."), missing("2 ...", "module.pooler.weight"), b"Expected to have finished reduction"],
-    ids=["cut short", "wrapped by a trainer", "no list"],
+    [
+        missing("2 3 ..."),
+        missing("2 ...", "module.pooler.weight"),
+        missing("2 ...", "_orig_mod.pooler._orig_mod.weight"),
+        b"Expected to have finished reduction",
+    ],
+    ids=["cut short", "wrapped by a trainer", "compiled", "no list"],
 )
 def test_partial_log_still_fits(graph_of, log):
     rules = {finding["rule"] for finding in findings_of(explained("-", graph_of("two_causes"), stdin=log))}
@@ -206,6 +196,11 @@ def test_stall_that_the_target_cannot_cause(graph_of):
     assert (
         explained("nccl/rank_behind.log", graph_of("two_causes"), status=1)["fit"]["outcome"] == "unexplained"
     )
+
+
+def test_an_error_that_the_analysis_does_not_look_for_contradicts_no_target(graph_of):
+    log = b"AssertionError: The parameter 3 has already been reduced"
+    assert explained("-", graph_of("accumulation"), stdin=log, status=1)["fit"]["outcome"] == "unexplained"
 
 
 def test_target_takes_its_options_from_the_configuration(graph_of, tmp_path):

@@ -1,6 +1,7 @@
 #include "fuzz/readers.h"
 
 #include "config/baseline.h"
+#include "explain/read_dump.h"
 #include "explain/read_log.h"
 #include "explain/write_explanation.h"
 #include "graph/graph_file.h"
@@ -26,6 +27,34 @@ const TargetReport &sampleReport() {
   return report;
 }
 
+bool read(std::string_view text, const std::string &name, explain::LogFacts &facts) {
+  std::istringstream stream{std::string(text)};
+  try {
+    explain::readStream(stream, name, explain::kUnknownRank, facts);
+  } catch (const InputError &) {
+    return false;
+  }
+  return true;
+}
+
+bool explainAll(explain::LogFacts facts) {
+  explain::Explanation explanation{std::move(facts)};
+  const auto diagnosis = explain::diagnose(explanation.facts);
+  if (!diagnosis) {
+    explain::whyNothingToExplain(explanation.facts);
+    return false;
+  }
+  explanation.diagnosis = *diagnosis;
+  std::ostringstream out;
+  explain::writeText(out, explanation, true);
+  if (explain::bearsOnTarget(diagnosis->symptom)) {
+    explanation.fit = explain::fitLog(explanation.facts, *diagnosis, sampleReport(), false);
+    explain::writeText(out, explanation, false);
+  }
+  explain::writeJson(out, explanation);
+  return true;
+}
+
 } // namespace
 
 bool graph(std::string_view text) {
@@ -45,24 +74,28 @@ bool graph(std::string_view text) {
 }
 
 bool log(std::string_view text) {
-  explain::Explanation explanation;
-  std::istringstream stream{std::string(text)};
-  if (!explain::readStream(stream, "job.log", explain::kUnknownRank, explanation.facts))
-    return false;
-  const auto diagnosis = explain::diagnose(explanation.facts);
-  if (!diagnosis) {
-    explain::whyNothingToExplain(explanation.facts);
+  explain::LogFacts facts;
+  return read(text, "job.log", facts) && explainAll(std::move(facts));
+}
+
+bool dump(std::string_view text) {
+  // The input is that of ranks 0 and 2. Rank 1 waits in two groups, and rank 3 has issued nothing.
+  constexpr llvm::StringRef kWaiting = R"({"version": "2.10", "entries": [
+    {"profiling_name": "nccl:all_reduce", "collective_seq_id": 1, "process_group": ["0"],
+     "input_sizes": [[2]], "input_dtypes": ["Float"], "state": "completed", "record_id": 0},
+    {"profiling_name": "nccl:broadcast", "collective_seq_id": 1, "process_group": ["1"]}],
+    "pg_config": {"1": {"name": "1", "ranks": "[0, 1]"}}})";
+  explain::LogFacts facts;
+  try {
+    for (const int rank : {0, 2})
+      explain::readDump({text.data(), text.size()}, "trace", rank, facts);
+  } catch (const InputError &) {
     return false;
   }
-  explanation.diagnosis = *diagnosis;
-  std::ostringstream out;
-  explain::writeText(out, explanation, true);
-  if (!explain::isDeath(diagnosis->symptom)) {
-    explanation.fit = explain::fitLog(explanation.facts, *diagnosis, sampleReport(), false);
-    explain::writeText(out, explanation, false);
-  }
-  explain::writeJson(out, explanation);
-  return true;
+  explainAll(facts);
+  explain::readDump(kWaiting, "trace", 1, facts);
+  explain::readDump(R"({"version": "2.10"})", "trace", 3, facts);
+  return explainAll(std::move(facts));
 }
 
 bool baseline(std::string_view text) {

@@ -9,6 +9,8 @@ namespace ddplint::fuzz {
 /// Each returns whether the input was accepted.
 bool graph(std::string_view text);
 bool log(std::string_view text);
+/// A Flight Recorder dump, pickled or as JSON.
+bool dump(std::string_view text);
 bool baseline(std::string_view text);
 
 } // namespace ddplint::fuzz

@@ -21,6 +21,14 @@ TEST(Fuzzers, GetPastTheReadersOnTheirSeeds) {
   EXPECT_TRUE(fuzz::baseline(seed("formats/0.1.0/baseline.json")));
   EXPECT_TRUE(fuzz::log(seed("logs/gloo/unfinished.log")));
   EXPECT_TRUE(fuzz::log(seed("logs/nccl/rank_behind.log")));
+  EXPECT_TRUE(fuzz::dump(seed("logs/dumps/one_ahead/trace_0")));
+  EXPECT_TRUE(fuzz::dump(seed("logs/dumps/one_behind_json/trace_0.json")));
+}
+
+TEST(Fuzzers, APickleThatIsCutAnywhereIsRefused) {
+  const std::string whole = seed("logs/dumps/one_behind/trace_1");
+  for (std::size_t length = 0; length < whole.size(); length += 7)
+    EXPECT_FALSE(fuzz::dump(whole.substr(0, length))) << length;
 }
 
 TEST(Fuzzers, ANumberThatDoesNotFitIsRefused) {

@@ -36,6 +36,8 @@ bool canShowAs(Failure::Kind kind, Symptom symptom) {
     return symptom == Symptom::internal_assert;
   case Failure::Kind::refused:
     return symptom == Symptom::refused || symptom == Symptom::different_models;
+  case Failure::Kind::rejected_call:
+    return symptom == Symptom::rejected_call;
   case Failure::Kind::hang:
   case Failure::Kind::collective_mismatch:
     return isStall(symptom);

@@ -82,12 +82,21 @@ void addEntry(const PlainValue &entry, Dump &dump, std::set<Collective> &collect
       startsWith(operation, "recv")) {
     if (issued.state == Issued::State::pending && !dump.pending_transfer)
       dump.pending_transfer = issued;
+    // The transfers of a batch have no state of their own; the entry that closes it has.
+    if (issued.state == Issued::State::finished && operation == "coalesced")
+      dump.pending_transfer.reset();
     return;
   }
   std::vector<Issued> &group = dump.groups[nameIn(entry["process_group"].at(0)).str()];
   // Numbers start again when a group is destroyed and made anew.
   if (!group.empty() && group.back().sequence > issued.sequence)
     group.clear();
+  // NCCL runs a group's collectives in order, but torch does not see the end of each, as in a
+  // CUDA graph.
+  if (issued.state == Issued::State::finished)
+    for (auto earlier = group.rbegin();
+         earlier != group.rend() && earlier->state == Issued::State::pending; ++earlier)
+      earlier->state = Issued::State::finished;
   // The parts of a coalesced collective share its number, and only the last one has a state.
   if (!group.empty() && group.back().sequence == issued.sequence)
     group.back().state = issued.state;

@@ -139,8 +139,18 @@ def test_composed_dumps(tmp_path, case, encode):
         ([[entry(1, input_sizes=[shape], **DONE)] for shape in ([8], [2, 4])], 0),
         ([[FIRST, entry(1, name, **TRANSFER, **DONE)] for name in ("send 0->1", "recv 1<-0")], 0),
         ([[entry(9, group="1", **DONE), entry(50, **DONE)], [entry(49, **DONE), entry(50, **DONE)]], 48),
+        ([[entry(1), entry(2, **DONE)]] * 2, 0),
+        ([[entry(0, "send 0->1", **TRANSFER), entry(0, "coalesced", **TRANSFER, **DONE)], []], 0),
     ],
-    ids=["dumped a moment later", "uneven by design", "reshaped", "transfers", "overwritten entries"],
+    ids=[
+        "dumped a moment later",
+        "uneven by design",
+        "reshaped",
+        "transfers",
+        "overwritten entries",
+        "end not seen",
+        "batch",
+    ],
 )
 def test_differences_that_are_no_fault(tmp_path, ranks, first_record):
     status, _, errors = explain(write(tmp_path, ranks, {"1": [0, 1]}, first_record))

@@ -3,7 +3,7 @@
 set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
 
 # Only what they call, since each folder adds seconds to every cold build.
-set(sanitized_sources ${engine_sources})
+set(sanitized_sources ${engine_sources} ${PROJECT_SOURCE_DIR}/runtime/ledger.cpp)
 list(FILTER sanitized_sources EXCLUDE REGEX "/analyzer/(cache|picture|verify)/[^/]+$|/config/config.cpp$")
 if(DDPLINT_FUZZERS)
   list(FILTER sanitized_sources EXCLUDE REGEX "/analyzer/(fix|torchscript)/[^/]+$")

@@ -3,11 +3,10 @@
 import gzip
 import re
 import subprocess
-import sys
 
 import pytest
 
-from explain.command import LOGS, explain, explained
+from explain.command import DDPLINT, LOGS, explain, explained
 
 
 @pytest.mark.parametrize(
@@ -132,12 +131,18 @@ FITTING = [
 
 @pytest.fixture(scope="module")
 def graph_of(tmp_path_factory):
-    """A job's graph file. One capture serves all of them, so that torch is imported once."""
+    """A job's graph file, captured once."""
     folder = tmp_path_factory.mktemp("graphs")
-    jobs = list(dict.fromkeys(job for _, job, _, _ in FITTING))
-    capture = [sys.executable, "-m", "ddplint.explore", folder, *(f"jobs/{job}.py" for job in jobs)]
-    subprocess.run(capture, cwd=LOGS, check=True)
-    return lambda job: folder / f"{jobs.index(job)}.json"
+
+    def capture(job):
+        graph = folder / f"{job}.json"
+        if not graph.exists():
+            command = [DDPLINT, "check", f"jobs/{job}.py", "--no-cache", "--save-graph", graph]
+            done = subprocess.run(command, cwd=LOGS, capture_output=True, text=True)
+            assert graph.exists(), done.stdout + done.stderr
+        return graph
+
+    return capture
 
 
 @pytest.mark.parametrize(("log", "job", "setting", "rule"), FITTING)

@@ -2,6 +2,8 @@
 
 #include "support/affixes.h"
 
+#include <llvm/ADT/STLExtras.h>
+
 #include <algorithm>
 #include <array>
 

@@ -20,9 +20,11 @@ namespace {
 constexpr std::int64_t kLinesFromDeathToStall = 2000;
 
 constexpr Symptom kStalls[] = {Symptom::collective_mismatch, Symptom::hang, Symptom::peer_lost};
-constexpr Symptom kUnderstood[] = {Symptom::setup_failed, Symptom::rejected_call,
-                                   Symptom::sharding_error, Symptom::changed_in_place};
-constexpr Symptom kDeaths[] = {Symptom::out_of_memory, Symptom::exception, Symptom::killed};
+/// Those with a known cause come first.
+constexpr Symptom kDeaths[] = {Symptom::setup_failed,   Symptom::rejected_call,
+                               Symptom::sharding_error, Symptom::changed_in_place,
+                               Symptom::out_of_memory,  Symptom::exception,
+                               Symptom::killed};
 
 bool hasStalled(const LogFacts &facts, int rank) {
   return rank != kUnknownRank &&
@@ -90,10 +92,9 @@ std::vector<Seen> mostTellingStalls(const LogFacts &facts) {
   return sightingsOf(facts, Symptom::backend_error);
 }
 
-/// Errors that end a rank, those with a known cause first.
 std::vector<Seen> deathsIn(const LogFacts &facts) {
   std::vector<Seen> deaths;
-  for (const Symptom symptom : llvm::concat<const Symptom>(kUnderstood, kDeaths))
+  for (const Symptom symptom : kDeaths)
     llvm::append_range(deaths, sightingsOf(facts, symptom));
   return deaths;
 }
@@ -137,7 +138,7 @@ std::optional<Diagnosis> diagnose(const LogFacts &facts) {
   const auto hasCause = [](const Diagnosis &each) {
     return !each.suspects.empty() || each.symptom == Symptom::collective_mismatch;
   };
-  const std::optional<Diagnosis> from_dumps = diagnoseDumps(facts);
+  std::optional<Diagnosis> from_dumps = diagnoseDumps(facts);
   if (from_dumps && (hasCause(*from_dumps) || !hasCause(diagnosis)))
     return from_dumps;
   if (!facts.dumps.empty())

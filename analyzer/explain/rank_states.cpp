@@ -4,6 +4,8 @@
 #include "explain/wording.h"
 #include "report/text.h"
 
+#include <llvm/ADT/STLExtras.h>
+
 #include <algorithm>
 
 namespace ddplint::explain {

@@ -6,6 +6,7 @@
 #include "support/affixes.h"
 #include "support/error.h"
 
+#include <llvm/ADT/STLExtras.h>
 #include <llvm/Support/MathExtras.h>
 
 #include <algorithm>

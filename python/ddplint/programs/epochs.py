@@ -52,6 +52,9 @@ class Epoch:
     def __iter__(self) -> Epoch:
         return self
 
+    def __bool__(self) -> bool:
+        return True
+
     def __len__(self) -> int:
         length = self.limit if self.is_loader else self.real
         return len(self._source) if length is None else length  # type: ignore[arg-type]

@@ -197,7 +197,7 @@ class Loaders:
     def _is_batch_loop(self, epoch: Epoch | None) -> bool:
         """A lone range is left whole, since a jump reaches its end."""
         if epoch is None or epoch.is_loader or self._streaks[epoch.name] < STEPS_OF_BATCH_LOOP:
-            return bool(epoch and epoch.is_loader)
+            return epoch is not None and epoch.is_loader
         if epoch.served <= self._fetched[epoch.name]:  # It begins anew in each step.
             return False
         if epoch.real is None and not epoch.fed_by:

@@ -1,29 +1,27 @@
 """Compare `ddplint check` with real DDP on generated jobs: PYTHONPATH=tests python -m differential
 
-Exits 1 on any miss, false alarm, wrong parameter or missing answer, or if 1% of the jobs are unknown.
+Exits 1 on any wrong or missing answer, or if 1% of the jobs are unknown.
 """
 
 import argparse
-import os
 import shutil
 import sys
 from collections import Counter
 from functools import partial
 from pathlib import Path
 
-from differential.bench import Bench
+from differential.bench import Bench, default_cache
 from differential.generate import generate
 from differential.real_ddp import RealDdp
 from differential.shrink import shrink
 
 
 def parse_arguments():
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ddplint-differential"
     parser = argparse.ArgumentParser(prog="python -m differential", description=__doc__)
     parser.add_argument("--count", type=int, default=2000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--start", type=int, default=0, help="the index of the first job")
-    parser.add_argument("--cache", type=Path, default=cache, help="keeps the oracle's answers")
+    parser.add_argument("--cache", type=Path, default=default_cache(), help="keeps the oracle's answers")
     parser.add_argument("--fill-cache", action="store_true", help="only ask the oracle, not ddplint")
     parser.add_argument("--shrink", type=int, default=5, metavar="N", help="shrink N disagreements")
     parser.add_argument("--out", type=Path, default=Path("build/disagreements"), help="gets the shrunk jobs")

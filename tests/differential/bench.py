@@ -20,6 +20,10 @@ THOROUGH = {"seeds": 12, "steps": 12}
 JOBS_PER_CHECK = 100
 
 
+def default_cache():
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ddplint-differential"
+
+
 def digest(text):
     return hashlib.sha256(text.encode()).hexdigest()[:20]
 

@@ -1,25 +1,26 @@
 """Where a target's entry in `ddplint check --output-format json` disagrees with the oracle."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 
 class Disagreement(NamedTuple):
-    kind: str  # "miss", "false alarm", "parameters", "unknown" or "no answer"
+    kind: str  # "miss", "false alarm", "wrong kind", "parameters", "unknown" or "no answer"
     subject: str  # The setting, where there is one.
     detail: str
 
 
 def verdict_disagreements(seen, report):
     for setting, outcomes in seen.outcomes.items():
-        result = report["verdicts"][setting]["result"]
-        detail = f"predicted {result}, really {' or '.join(outcomes)}"
+        result, failures = (report["verdicts"][setting][field] for field in ("result", "failures"))
+        detail = f"predicted {' '.join([result, *failures])}, really {' or '.join(outcomes)}"
         if result == "unknown":
             yield Disagreement("unknown", setting, detail)
         elif result == "ok" and outcomes != ["ok"]:
             yield Disagreement("miss", setting, detail)
         elif result != "ok" and outcomes == ["ok"]:
             yield Disagreement("false alarm", setting, detail)
+        elif result != "ok" and not set(outcomes) <= set(failures):
+            yield Disagreement("wrong kind", setting, detail)
     if seen.outcomes["default"] == ["ok"]:
         for finding in report["findings"]:
             if finding["severity"] == "error" and "default" in finding["settings"]:
@@ -57,8 +58,4 @@ def parameter_disagreements(seen, report):
 def disagreements(seen, report):
     if "verdicts" not in report:
         return [Disagreement("no answer", "", str(report.get("error"))[:200])]
-    if any("optimiser" in limit["message"] for limit in report["verdicts"]["static_graph"]["limits"]):
-        # The zeros that TorchScript's optimiser adds are the very thing that is reported as unknown.
-        never = {p["name"] for p in report["parameters"] if p["gradient"] == "never"} & set(seen.sometimes)
-        seen = replace(seen, never=[*seen.never, *never], sometimes=sorted(set(seen.sometimes) - never))
     return [*verdict_disagreements(seen, report), *parameter_disagreements(seen, report)]

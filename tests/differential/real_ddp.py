@@ -36,6 +36,8 @@ OUTCOME_OF_MESSAGE = {
     "expect_autograd_hooks_": "internal_assert",
     "gradient which is undefined": "undefined_gradient",
     "sparse gradient to be defined": "undefined_gradient",
+    "Cannot access storage of SparseTensorImpl": "gradient_layout",
+    "to have sparse gradient": "gradient_layout",
     "uninitialized parameters": "refused",
     "doesn't have any parameter that requires a gradient": "refused",
     "DDP expects same model across all ranks": "refused",

@@ -78,14 +78,16 @@ def test_generator_is_seeded():
         (UNFINISHED, ["p"], "unknown", "never", 0, {"unknown"}),
         (UNFINISHED, ["p"], "fails", "sometimes", 0, {"parameters"}),
         (UNFINISHED, ["p"], "fails", "never", 1, {"parameters"}),
+        (TWICE, ["p"], "fails", "never", 0, {"wrong kind"}),
         ("ok", [], "may_fail", "always", 0, {"false alarm"}),
         ("ok", [], "ok", "never", 0, {"parameters"}),
     ],
 )
 def test_comparison(outcome, never, result, gradient, index, expected):
     seen = Observation({setting: [outcome] for setting in SETTINGS}, never, [], {"p": 0}, None)
+    failures = [] if result == "ok" else [UNFINISHED]
     report = {
-        "verdicts": {setting: {"result": result, "limits": []} for setting in SETTINGS},
+        "verdicts": {setting: {"result": result, "failures": failures} for setting in SETTINGS},
         "parameters": [{"name": "p", "index": index, "gradient": gradient}],
         "findings": [],
     }
@@ -98,12 +100,27 @@ def test_comparison(outcome, never, result, gradient, index, expected):
 def test_a_run_that_a_collective_cut_short_does_not_prove_never(static, expected):
     outcomes = dict(zip(SETTINGS, (["unfinished_reduction"], ["marked_twice"], [static]), strict=True))
     report = {
-        "verdicts": {setting: {"result": "fails", "limits": []} for setting in SETTINGS},
+        "verdicts": {setting: {"result": "fails", "failures": outcomes[setting]} for setting in SETTINGS},
         "parameters": [{"name": "p", "index": 0, "gradient": "sometimes"}],
         "findings": [],
     }
     seen = Observation(outcomes, ["p"], [], {"p": 0}, None)
     assert {each.kind for each in disagreements(seen, report)} == expected
+
+
+def test_nothing_that_ddplint_says_changes_the_oracles_answer():
+    seen = Observation({setting: [UNFINISHED] for setting in SETTINGS}, [], ["p"], {"p": 0}, None)
+    verdict = {
+        "result": "fails",
+        "failures": [UNFINISHED],
+        "limits": [{"message": "TorchScript's optimiser"}],
+    }
+    report = {
+        "verdicts": dict.fromkeys(SETTINGS, verdict),
+        "parameters": [{"name": "p", "index": 0, "gradient": "never"}],
+        "findings": [],
+    }
+    assert [each.detail for each in disagreements(seen, report)] == ["p is never, really sometimes"]
 
 
 def test_shrinker_keeps_only_what_matters():

@@ -1,0 +1,1 @@
+"""Compares `ddplint run` with real Gloo ranks on generated training scripts."""

@@ -41,7 +41,8 @@ class Frame:
         # Only plain SGD treats a gradient of zeros and no gradient alike, which the reference relies on.
         self.optimizer = "SGD" if draft.wrap else draft.choose("SGD", "SGD", draft.total < 500 and "AdamW")
         self.ends_group = not draft.wrap and draft.rng.random() < 0.6
-        self.mark = MARK if draft.loop_is_cause else ""
+        self.batches_mark = MARK if draft.loop_is_cause else ""
+        self.epochs_mark = MARK if MARK in (draft.resume or "") else ""
 
     def slot(self, *names):
         return lines(*(text for name in names for text in self.draft.slots[name]))
@@ -99,7 +100,7 @@ class Frame:
             "enumerated": f"for step, {target} in enumerate({source}, epoch * STEPS):",
         }[self.counter]
         loop = block(
-            header + self.mark,
+            header + self.batches_mark,
             self.counter == "derived" and "step = epoch * STEPS + index",
             self.slot("fetch", "before_forward"),
             self.update(),
@@ -112,7 +113,13 @@ class Frame:
         return lines(*(f"{name} = {value}" for name, value in self.state.items()))
 
     def epoch_loop(self, epoch, epochs="EPOCHS", save=None):
-        return block(f"for epoch in range({epochs}):", epoch, self.slot("epoch_end"), save, self.slot("last"))
+        return block(
+            f"for epoch in range({epochs}):{self.epochs_mark}",
+            epoch,
+            self.slot("epoch_end"),
+            save,
+            self.slot("last"),
+        )
 
     def in_two_stages(self, wrap):
         """The script trains for a while, and then starts afresh from its own checkpoint."""
@@ -121,7 +128,7 @@ class Frame:
         fields += [f'"{name}": {name}' for name in ["epoch", *self.state]]
         save = block("if rank == 0:", f'torch.save({{{", ".join(fields)}}}, "checkpoint.pt")')
         restore = block(
-            f"if saved:{self.mark}",
+            f"if saved:{self.epochs_mark}",
             *(f'{name}.load_state_dict(saved["{name}"])' for name in objects),
             *(f'{name} = saved["{name}"]' for name in self.state),
             'first = saved["epoch"] + 1',

@@ -68,7 +68,6 @@ def resuming(draft, faulty):
     draft.resume = draft.text(
         on_first_rank if faulty else draft.choose(f"saved = {load}", on_first_rank + share)
     )
-    draft.loop_is_cause |= faulty
 
 
 @piece(LAUNCH, claims=["buffers"])

@@ -1,6 +1,6 @@
 """What the training loop iterates. In a faulty form, the ranks get different numbers of batches."""
 
-from differential.scripts.draft import piece
+from differential.scripts.draft import block, piece
 
 LOADERS = []
 
@@ -20,6 +20,14 @@ def deal_rows(draft, faulty):
             "rows[: len(rows) - len(rows) % world][rank::world]", "rows.split(len(rows) // world)[rank]"
         )
     draft.add("data", f"mine = {rows}  # cause")
+
+
+def stream_rows(draft, *iteration):
+    """Load `rows` through an IterableDataset, whose `__iter__` has these lines."""
+    constructor = block("def __init__(self, source):", "self.source = source\n")
+    iterate = block("def __iter__(self):", *iteration)
+    draft.add("definitions", block("class Stream(IterableDataset):", constructor, iterate))
+    draft.add("data", "loader = DataLoader(Stream(rows), batch_size=BATCH)  # cause")
 
 
 @piece(LOADERS, can_fail=False)
@@ -69,20 +77,11 @@ def generator(draft, faulty):
 def iterable_dataset(draft, faulty):
     draft.extra_rows = draft.rng.randrange(1, draft.world)
     end = "len(self.source)" if faulty else "len(self.source) // world * world"
-    draft.add(
-        "definitions",
-        f"""
-        class Stream(IterableDataset):
-            def __init__(self, source):
-                self.source = source
-
-            def __iter__(self):
-                rank, world = dist.get_rank(), dist.get_world_size()
-                for position in range(rank, {end}, world):  # cause
-                    yield self.source[position]  # cause
-        """,
+    place = "rank, world = dist.get_rank(), dist.get_world_size()"
+    loop = block(
+        f"for position in range(rank, {end}, world):  # cause", "yield self.source[position]  # cause"
     )
-    draft.add("data", "loader = DataLoader(Stream(rows), batch_size=BATCH)  # cause")
+    stream_rows(draft, place, loop)
 
 
 @piece(LOADERS, fits=lambda draft: draft.epochs < 5)

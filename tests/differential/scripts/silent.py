@@ -1,6 +1,7 @@
 """The `silent` family: replicas that part and data that is not divided, with no error."""
 
 from differential.scripts.draft import block, piece
+from differential.scripts.loaders import stream_rows
 from differential.scripts.spellings import agreed, from_late_on, in_some_epochs, now_and_then, some_ranks
 
 SILENT = []
@@ -138,15 +139,4 @@ def no_sampler(draft, faulty):
 @piece(SILENT_LOADERS, fits=lambda draft: draft.total < 100)
 def undivided_stream(draft, faulty):
     rows = "self.source" if faulty else "self.source[dist.get_rank() :: dist.get_world_size()]"
-    draft.add(
-        "definitions",
-        f"""
-        class Stream(IterableDataset):
-            def __init__(self, source):
-                self.source = source
-
-            def __iter__(self):
-                yield from {rows}  # cause
-        """,
-    )
-    draft.add("data", "loader = DataLoader(Stream(rows), batch_size=BATCH)  # cause")
+    stream_rows(draft, f"yield from {rows}  # cause")

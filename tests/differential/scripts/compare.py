@@ -7,7 +7,11 @@ GRADES = ("right", "called clean", "false alarm", "unknown", "wrong kind", "wron
 # A report that points everywhere has not found the line.
 FINDINGS_READ, PLACES_READ = 3, 4
 # ddplint's names for an outcome, where they are not the oracle's own.
-FAILURE_OF_OUTCOME = {"parted_replicas": "silent_divergence", "wrong_update": "mixed_parameters"}
+FAILURES_OF_OUTCOME = {
+    # The oracle sees only the final state, and not whether the gradients were the first to differ.
+    "parted_replicas": {"parted_replicas", "silent_divergence"},
+    "wrong_update": {"mixed_parameters"},
+}
 # These outcomes are no failure of DDP's. The verdict stays `ok`, and a rule warns.
 RULE_OF_OUTCOME = {
     "same_samples": "duplicated-samples",
@@ -36,7 +40,7 @@ def names_the_kind(outcome, verdict, findings):
         return verdict["result"] == "ok" and any(f["rule"] == RULE_OF_OUTCOME[outcome.kind] for f in findings)
     # Where luck decides, the real ranks took only one of the ways to fail.
     predicted = verdict["failures"] if verdict["result"] == "may_fail" else verdict["failures"][:1]
-    return FAILURE_OF_OUTCOME.get(outcome.kind, outcome.kind) in predicted
+    return not FAILURES_OF_OUTCOME.get(outcome.kind, {outcome.kind}).isdisjoint(predicted)
 
 
 def grade(outcome, causes, exit_code, report):

@@ -3,6 +3,7 @@
 #include <llvm/ADT/STLExtras.h>
 
 #include <cmath>
+#include <set>
 
 namespace ddplint {
 namespace {
@@ -55,6 +56,9 @@ struct Signs {
   bool is_reached_by_both = false; ///< A test that only one side reaches is a consequence.
   bool differs = false;            ///< Otherwise it went both ways within one step.
   bool separates = false;          ///< How it went tells which group a step is in.
+  bool governs = false;            ///< A place is inside it, or in a function that it leaves.
+  bool governs_as_test = false;    ///< A loop's rounds may only follow from a test inside it.
+  bool holds_an_event = false;     ///< A forward, a backward or a collective is inside it.
   bool decides_the_place = false;  ///< It is above the place, and only one side enters it.
   bool reads_what_varies = false;  ///< A draw, the data, the rank or the step is read on its line.
   bool is_above_the_place = false;
@@ -63,15 +67,58 @@ struct Signs {
   auto operator<=>(const Signs &) const = default;
 };
 
+struct Places {
+  Id near = kNone;
+  Id also_near = kNone;
+  std::set<Id> of_events;
+};
+
+std::set<Id> stacksOfEvents(const Graph &graph, const std::vector<Id> &these,
+                            const std::vector<Id> &others) {
+  std::set<Id> stacks;
+  for (const std::vector<Id> *steps : {&these, &others})
+    for (const Id step : llvm::ArrayRef<Id>(*steps).take_front())
+      for (const Event &event : graph.executions[graph.steps[step].execution].events)
+        std::visit(
+            [&](const auto &each) {
+              if constexpr (requires { each.stack; })
+                stacks.insert(each.stack);
+            },
+            event);
+  return stacks;
+}
+
+bool holds(const Graph &graph, const Variation::Test &test, Id stack) {
+  return test.branch->end_line > 0 &&
+         linesAbove(graph, test.site, stack, test.branch->end_line) != kFar;
+}
+
+bool governs(const Graph &graph, const Variation::Test &test, Id stack) {
+  const auto is_its_function = [&](Id frame) {
+    return graph.frames[frame].file == test.site->file &&
+           graph.frames[frame].function == test.site->function;
+  };
+  if (test.branch->kind == Branch::Kind::exit && stack != kNone)
+    return llvm::any_of(graph.stacks[stack], is_its_function);
+  return test.branch->kind == Branch::Kind::raise || holds(graph, test, stack);
+}
+
 /// Empty if the test explains nothing.
 std::optional<Signs> signsOf(const Graph &graph, const Variation::Test &test,
-                             const StepGroups &groups, Id near) {
+                             const StepGroups &groups, const Places &places) {
   const Contrast taken = contrastOf(test.taken, groups);
   const Contrast not_taken = contrastOf(test.not_taken, groups);
-  const int distance = linesAbove(graph, test.site, near, test.last_line);
+  const int distance = linesAbove(graph, test.site, places.near, test.branch->last_line);
+  const bool is_loop = test.branch->kind == Branch::Kind::loop;
+  const bool is_governing =
+      governs(graph, test, places.near) || governs(graph, test, places.also_near);
+  const auto is_inside = [&](Id stack) { return holds(graph, test, stack); };
   const Signs signs{.is_reached_by_both = taken.reached[0] && taken.reached[1],
                     .differs = taken.differs || not_taken.differs,
                     .separates = taken.separates || not_taken.separates,
+                    .governs = is_governing,
+                    .governs_as_test = is_governing && !is_loop,
+                    .holds_an_event = llvm::any_of(places.of_events, is_inside),
                     .decides_the_place = distance != kFar && (taken.opposes || not_taken.opposes),
                     .reads_what_varies = groups.meetsAny(test.line_varies),
                     .is_above_the_place = distance != kFar,
@@ -85,13 +132,15 @@ std::optional<Signs> signsOf(const Graph &graph, const Variation::Test &test,
   return signs;
 }
 
-Id findBranch(const Graph &graph, const Variation &variation, const StepGroups &groups, Id near) {
-  Id best = kNone;
+Condition findBranch(const Graph &graph, const Variation &variation, const StepGroups &groups,
+                     const Places &places) {
+  Condition best;
   std::optional<Signs> strongest;
   for (const Variation::Test &test : variation.tests)
-    if (const std::optional<Signs> signs = signsOf(graph, test, groups, near); signs > strongest) {
+    if (const std::optional<Signs> signs = signsOf(graph, test, groups, places);
+        signs > strongest) {
       strongest = signs;
-      best = test.stack;
+      best = {.branch = test.stack, .kind = test.branch->kind};
     }
   return best;
 }
@@ -129,8 +178,13 @@ const Choice *findCause(const Graph &graph, const Variation &variation, const St
       return each.second->evidence == Choice::Evidence::steered &&
              groups.has(0, each.first) != groups.has(1, each.first);
     });
-    if (const std::tuple rank{!is_clock, linesAbove(graph, source.site, target), !differs};
-        rank < best_rank && (!is_clock || is_steered)) {
+    const int distance = linesAbove(graph, source.site, target);
+    // Every loop reads its counter, and many a line the rank, so being above the test says nothing.
+    const bool is_everywhere =
+        choice->source == Choice::Source::step || choice->source == Choice::Source::rank;
+    if ((is_clock && !is_steered) || (is_everywhere && !differs && distance > 0))
+      continue;
+    if (const std::tuple rank{!is_clock, distance, !differs}; rank < best_rank) {
       best_rank = rank;
       best = choice;
     }
@@ -234,14 +288,15 @@ std::string describeOdds(double probability) {
 } // namespace
 
 const Condition &ConditionFinder::find(const std::vector<Id> &these, const std::vector<Id> &others,
-                                       Id near) {
-  const auto [entry, added] = found_.try_emplace({near, these, others});
+                                       Id near, Id also_near) {
+  const auto [entry, added] = found_.try_emplace({near, also_near, these, others});
   Condition &condition = entry->second;
   if (!added)
     return condition;
   const Variation &variation = variation_ ? *variation_ : variation_.emplace(graph_);
   const StepGroups groups(graph_, these, others);
-  condition.branch = findBranch(graph_, variation, groups, near);
+  condition = findBranch(graph_, variation, groups,
+                         {near, also_near, stacksOfEvents(graph_, these, others)});
   condition.cause =
       findCause(graph_, variation, groups, condition.branch != kNone ? condition.branch : near);
   findOdds(graph_, variation, groups, these, condition);

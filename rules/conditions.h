@@ -10,6 +10,7 @@ struct Condition {
   Id branch = kNone;             ///< A stack; kNone if no branch tells the groups apart.
   const Choice *cause = nullptr; ///< What varies; it may be the test itself or a draw before it.
   double probability = -1;       ///< Of the outcomes that lead into the first group; -1 if unknown.
+  Branch::Kind kind = Branch::Kind::test;
 };
 
 class ConditionFinder {
@@ -17,12 +18,14 @@ public:
   explicit ConditionFinder(const Graph &graph) : graph_(graph) {}
 
   /// `near` is a stack that the branch is likely to control, such as the use that it skips.
-  const Condition &find(const std::vector<Id> &these, const std::vector<Id> &others, Id near);
+  /// `also_near` is where the second group is instead.
+  const Condition &find(const std::vector<Id> &these, const std::vector<Id> &others, Id near,
+                        Id also_near = kNone);
 
 private:
   const Graph &graph_;
   std::optional<Variation> variation_; ///< Most jobs never ask.
-  std::map<std::tuple<Id, std::vector<Id>, std::vector<Id>>, Condition> found_;
+  std::map<std::tuple<Id, Id, std::vector<Id>, std::vector<Id>>, Condition> found_;
 };
 
 /// Such as "depends on a random draw: about 1 step in 4".

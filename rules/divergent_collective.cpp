@@ -2,6 +2,8 @@
 #include "rules/evidence.h"
 #include "rules/strategies.h"
 
+#include <llvm/ADT/STLExtras.h>
+
 #include <algorithm>
 
 namespace ddplint {
@@ -71,6 +73,30 @@ std::string advise(const Graph &graph, const Failure &failure, bool sizes_differ
          "multiplied by 0; for inputs of uneven length use Join";
 }
 
+/// A rank that left a round of the loop early comes to its end sooner, and only then do they clash.
+Diagnosis blameLoop(Evidence &evidence, const Failure &failure, const Condition &loop,
+                    Diagnosis diagnosis) {
+  diagnosis.place = {loop.branch, "the ranks do not go round this loop equally often"};
+  diagnosis.help = "give every rank the same number of rounds, or train inside Join";
+  constexpr std::size_t kMaxStepsBack = 2'000;
+  for (const auto &steps :
+       llvm::reverse(llvm::ArrayRef<std::vector<Id>>(failure.witness).take_back(kMaxStepsBack))) {
+    const Condition &earlier =
+        evidence.conditions.find({steps[failure.rank]}, {steps[failure.other]}, loop.branch);
+    const Frame *site = siteOf(evidence.graph, earlier.branch);
+    const bool leaves_round = earlier.kind == Branch::Kind::raise ||
+                              (earlier.kind == Branch::Kind::exit &&
+                               site->function == siteOf(evidence.graph, loop.branch)->function);
+    if (leaves_round && !evidence.graph.files[site->file].library) {
+      diagnosis.notes.push_back({earlier.branch, "some ranks skip a round here"});
+      diagnosis.help =
+          "all-reduce the condition so that the ranks skip together, or train inside Join";
+      break;
+    }
+  }
+  return diagnosis;
+}
+
 } // namespace
 
 std::optional<Diagnosis> divergentCollective(Evidence &evidence, const Symptom &symptom) {
@@ -112,10 +138,14 @@ std::optional<Diagnosis> divergentCollective(Evidence &evidence, const Symptom &
 
   const auto &steps = failure.witness.back();
   const Condition condition =
-      evidence.conditions.find({steps[failure.rank]}, {steps[failure.other]}, call.stack);
+      evidence.conditions.find({steps[failure.rank]}, {steps[failure.other]}, call.stack,
+                               theirs ? theirs->call.stack : kNone);
   diagnosis.place = {call.stack,
                      is_one_call ? "each rank waits here for another" : "only some ranks get here"};
-  if (condition.branch != kNone && !(is_one_call && call.node == kNone))
+  const bool has_cause = condition.branch != kNone && !(is_one_call && call.node == kNone);
+  if (has_cause && condition.kind == Branch::Kind::loop)
+    return blameLoop(evidence, failure, condition, std::move(diagnosis));
+  if (has_cause)
     diagnosis.place = {condition.branch, describe(condition)};
   for (const Wrapper &wrapper : graph.wrappers)
     if (wrapper.python_reducer) {

@@ -21,7 +21,7 @@ Variation::Variation(const Graph &graph) {
     };
     for (const Branch &branch : graph.steps[step].branches) {
       Test &test = tests_by_stack[branch.site];
-      test.last_line = branch.last_line;
+      test.branch = &branch;
       addTo(test.taken[branch.taken]);
       addTo(test.not_taken[branch.not_taken]);
     }

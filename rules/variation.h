@@ -35,7 +35,7 @@ struct Variation {
   struct Test {
     Id stack = kNone;
     const Frame *site = nullptr;
-    int last_line = 0;
+    const Branch *branch = nullptr;          ///< From any one step.
     std::map<int, StepSet> taken, not_taken; ///< By how often it went that way.
     StepSet line_varies;                     ///< The steps that make a choice on its line.
   };

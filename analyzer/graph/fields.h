@@ -149,7 +149,7 @@ void fields(Is<Choice> auto &x, auto &&f) {
 }
 void fields(Is<Branch> auto &x, auto &&f) {
   f(stackField("site"), x.site); f({"taken"}, x.taken); f({"not_taken"}, x.not_taken);
-  f({"last_line"}, x.last_line);
+  f({"last_line"}, x.last_line); f({"end_line"}, x.end_line); f({"kind"}, x.kind);
 }
 void fields(Is<Step> auto &x, auto &&f) {
   f({"before"}, x.before); f({"after"}, x.after); f({"execution", Table::execution}, x.execution);

@@ -316,10 +316,14 @@ struct Choice {
 
 /// How often an `if` or a loop test went each way in a step.
 struct Branch {
+  /// An `exit` holds a `break`, `continue` or `return`.
+  enum class Kind : std::uint8_t { test, loop, exit, raise };
   Id site = kNone; ///< A stack.
   int taken = 0;
   int not_taken = 0;
   int last_line = 0; ///< Of the function that holds it; 0 when unknown.
+  int end_line = 0;  ///< Of the statement, with its `else`; 0 when unknown.
+  Kind kind = Kind::test;
 };
 
 /// One way to get from a state to the next. A state is a number: what a step leaves to later ones.

@@ -33,6 +33,7 @@ Names spellings(Forward::Part) {
   return {"whole", "rebuild_buckets", "prepare_for_backward", "delay_all_reduce",
           "shadow_reduction"};
 }
+Names spellings(Branch::Kind) { return {"test", "loop", "exit", "raise"}; }
 Names spellings(Run::Kind) { return {"backward", "grad"}; }
 Names spellings(GradientWrite::Value) { return {"none", "agreed", "local"}; }
 Names spellings(ParameterChange::Kind) { return {"freeze", "thaw", "cast", "replace", "create"}; }

@@ -144,9 +144,15 @@ private:
       positions_;
 };
 
+/// Then a test that never went the other way would need other data than the script has.
+bool sawEveryBatch(const Graph &graph) {
+  return graph.coverage.ended && graph.short_epochs.empty() &&
+         llvm::none_of(graph.steps, [](const Step &step) { return step.skipped > 0; });
+}
+
 void addFailures(Collector &collector, Setting setting, const std::vector<Failure> &failures,
-                 bool doubtful) {
-  const auto severity = doubtful ? Finding::Severity::warning : Finding::Severity::error;
+                 Finding::Severity severity) {
+  const bool doubtful = severity != Finding::Severity::error;
   for (const Failure &failure : failures) {
     if (failure.culprits.empty())
       collector.add({.setting = setting, .failure = &failure}, severity, doubtful);
@@ -179,9 +185,11 @@ Place placeOf(const Graph &graph, Id stack, Pointer::Pick pick) {
 std::vector<Finding> collectFindings(Evidence &evidence) {
   const Analysis &analysis = evidence.analysis;
   Collector collector(evidence);
+  const auto doubt =
+      sawEveryBatch(evidence.graph) ? Finding::Severity::advice : Finding::Severity::warning;
   for (const Setting setting : kSettings) {
-    addFailures(collector, setting, analysis.verdict(setting).failures, false);
-    addFailures(collector, setting, analysis.verdict(setting).doubtful, true);
+    addFailures(collector, setting, analysis.verdict(setting).failures, Finding::Severity::error);
+    addFailures(collector, setting, analysis.verdict(setting).doubtful, doubt);
     collector.inspect(setting);
   }
   return collector.finish();

@@ -115,14 +115,9 @@ class GraphWriter:
         varying = {site for site in sites if any(count.get(site) != counts[0].get(site) for count in counts)}
         for count in counts:
             yield [
-                {
-                    "site": Stack((site,)),
-                    "taken": ways.taken,
-                    "not_taken": ways.not_taken,
-                    "last_line": ways.last_line,
-                }
+                {"site": Stack((site,)), **vars(ways)}
                 for site, ways in count.items()
-                if (ways.taken and ways.not_taken and not ways.is_loop) or site in varying
+                if (ways.taken and ways.not_taken and ways.kind != "loop") or site in varying
             ]
 
     def _attributes(self) -> Iterator[Fields]:

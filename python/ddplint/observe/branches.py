@@ -23,8 +23,9 @@ Conditional = ast.If | ast.While | ast.For
 class Ways:
     """How often a test entered its body, and how often it did not."""
 
-    is_loop: bool
+    kind: str
     last_line: int
+    end_line: int
     taken: int = 0
     not_taken: int = 0
 
@@ -152,6 +153,16 @@ def files_with_forks(steps: list[Arcs]) -> set[str]:
     return {file for (file, _), found in targets.items() if len(found) > 1}
 
 
+@functools.cache
+def _kind_of(statement: Conditional) -> str:
+    if not isinstance(statement, ast.If):
+        return "loop"
+    own = {type(each) for each in (*statement.body, *statement.orelse)}
+    if own & {ast.Break, ast.Continue, ast.Return}:
+        return "exit"
+    return "raise" if ast.Raise in own else "test"
+
+
 def count_branches(arcs: Arcs, files: set[str]) -> dict[Frame, Ways]:
     counts: dict[Frame, Ways] = {}
     for file in sorted(files & arcs.keys()):
@@ -164,7 +175,7 @@ def count_branches(arcs: Arcs, files: set[str]) -> dict[Frame, Ways]:
                 continue
             ways = counts.setdefault(
                 frame_of(file, header(statement), function),
-                Ways(not isinstance(statement, ast.If), last_line),
+                Ways(_kind_of(statement), last_line, statement.end_lineno or 0),
             )
             if target in lines_of(statement.body[0], statement.body[-1]):
                 ways.taken += times

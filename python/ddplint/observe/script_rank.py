@@ -5,8 +5,9 @@ from __future__ import annotations
 import gc
 import importlib
 import os
+import sys
 import traceback
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import torch
 
@@ -37,8 +38,15 @@ class RecordedScript(ScriptProcess):
         self.program.loaders.install()
         self.session.install(self.program)
         self.start(self.session.world)
+        hooks.loop = self._enter_loop
         hooks.role, hooks.rank = self.session.roles.note, Suspects(self.session.world).follow
         self.world.on_split = self.session.get_ready
+
+    def _enter_loop(self, iterable: Any) -> Any:
+        """A rank may never come to a forward, so the trace begins with the first loop too."""
+        if self.program.is_training and not self.session.has_trained and not self.program.loaders.fetching:
+            self.session.trace()
+        return self.program.loops.enter(iterable, sys._getframe(1))
 
     def _explore(self, layout: Layout) -> scheduler.Assignment:
         """Only the ranks that it forks return."""

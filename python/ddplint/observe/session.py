@@ -151,10 +151,13 @@ class Session:
                 event["parameters"] = [key for key in event["parameters"] if key not in fields["parameters"]]
         self.assignments.forget()
 
+    def trace(self) -> None:
+        if sys.gettrace() is None:
+            self.tracer.trace_from_now()
+
     def _on_forward(self, model: nn.Module) -> None:
         if torch.is_grad_enabled():
-            if sys.gettrace() is None:
-                self.tracer.trace_from_now()
+            self.trace()
             if self._steps == 0:
                 self._note_eval_mode(model)
 

@@ -10,6 +10,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sized
+from types import FrameType
 from typing import Any, cast
 
 from torch.utils.data import DataLoader
@@ -70,8 +71,8 @@ class Loops:
         self._counting: weakref.WeakValueDictionary[int, _Numbering] = weakref.WeakValueDictionary()
         self._serials = itertools.count()
 
-    def enter(self, iterable: Any) -> Any:
-        caller = sys._getframe(1)
+    def enter(self, iterable: Any, caller: FrameType | None = None) -> Any:
+        caller = caller or sys._getframe(1)
         if (
             not self.program.is_training
             or self.program.forward_depth

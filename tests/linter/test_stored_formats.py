@@ -41,7 +41,8 @@ def test_the_comparison_allows_only_additions():
 
 def test_every_field_of_a_graph_is_still_read(project, sample):
     project.run("check", "every_field.json", "--save-graph", "again.json")
-    assert not losses(sample("every_field.json"), sample("again.json"))
+    assert sample("again.json")["version"] == 2
+    assert not losses(sample("every_field.json") | {"version": 2}, sample("again.json"))
 
 
 def test_a_configuration_and_its_baseline_give_the_same_report(project, sample):

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ddplint.verify.runtime import TYPES, AuditError, Finding, Ledger, Runtime, Tensor
+from ddplint.host.ledger import Ledger
+from ddplint.verify.runtime import TYPES, AuditError, Finding, Runtime, Tensor
 from ddplint.world.shared_gpu import gpu_environment
 from verify import libraries
 
@@ -63,7 +64,7 @@ def test_an_unknown_type_and_a_failed_reduction_are_errors(cpu):
 
 def ledger_after(ranks, *moves):
     """A move is (rank,) for its end, or (rank, signature, members) for a collective."""
-    ledger = Ledger(Runtime(libraries.CPU), ranks)
+    ledger = Ledger(ranks)
     for number, (rank, *collective) in enumerate(moves):
         if collective:
             signature, members = collective
@@ -77,7 +78,8 @@ def ledger_after(ranks, *moves):
     )
 
 
-def test_the_ledger_pairs_collectives_by_position():
+def test_the_ledger_pairs_collectives_by_position(monkeypatch):
+    monkeypatch.setenv("DDPLINT_LIBRARIES", str(libraries.CPU.parent))
     both, three = [0, 1], [0, 1, 2]
     a0, a1, b0, b1 = (0, "a", both), (1, "a", both), (0, "b", both), (1, "b", both)
     assert ledger_after(2, a0, b0, a1, b1) == ("level", [None, None], [False, False])

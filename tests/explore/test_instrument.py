@@ -1,0 +1,38 @@
+"""The hooks change nothing that a script can see."""
+
+import builtins
+
+import pytest
+
+from ddplint.programs import instrument
+
+SOURCE = b"""
+def main(rank):
+    seen = []
+    for step in range(
+        5
+    ):
+        if step % 2 == 0 and rank not in (3, 4):
+            seen.append("%d" % step)
+        elif rank - 1 < step in {1: 0}:
+            seen.append(step % 3.0)
+    else:
+        seen.append([x for x in "ab" if x in "bc"])
+    return seen
+"""
+
+
+@pytest.fixture(autouse=True)
+def hooks(monkeypatch):
+    monkeypatch.setattr(builtins, "__ddplint__", instrument.Hooks(), raising=False)
+
+
+@pytest.mark.parametrize("rank", [0, 3])
+def test_results_and_lines_stay_the_same(rank):
+    plain, hooked = {}, {}
+    exec(compile(SOURCE, "train.py", "exec"), plain)
+    exec(instrument.compile_with_hooks(SOURCE, "train.py"), hooked)
+    assert hooked["main"](rank) == plain["main"](rank)
+    assert "__ddplint__" in hooked["main"].__code__.co_names
+    lines = [{line for *_, line in each["main"].__code__.co_lines()} for each in (plain, hooked)]
+    assert lines[0] == lines[1]

@@ -1,0 +1,64 @@
+"""Runs that are far too long or too wide to be run step by step."""
+
+import pytest
+
+from check.running import FIXTURES, results, shown_lines
+from script.running import run
+
+LAUNCHES = FIXTURES / "launches"
+
+
+def test_a_schedule_is_found_however_it_is_spelled(tmp_path):
+    _, report = run(LAUNCHES / "schedules.py", cwd=tmp_path)
+    assert results(report)[1] == "ok"
+    assert report["coverage"]["ended"]
+    always = [each["name"] for each in report["parameters"] if each["gradient"] != "sometimes"]
+    assert always == ["layers.never_left_out.weight"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "fault"),
+    [
+        ("list", "uneven"),
+        ("generator", "uneven"),
+        ("workers", "uneven"),
+        ("persistent", "late"),
+        ("range", "late"),
+    ],
+)
+def test_the_end_of_an_epoch_is_crossed_whatever_the_loop_iterates(kind, fault, tmp_path):
+    code, report = run(LAUNCHES / "loaders.py", kind, fault, cwd=tmp_path)
+    assert (code, results(report)[0]) == (1, "fails")
+    assert shown_lines(report["findings"][0])[0].endswith(f"# {fault}")
+
+
+def test_even_streams_are_clean_to_the_last_epoch(tmp_path):
+    code, report = run(LAUNCHES / "loaders.py", "workers", cwd=tmp_path)
+    assert (code, results(report)[0]) == (0, "ok")
+    assert (report["coverage"]["epochs"], report["coverage"]["ended"]) == (90, True)
+
+
+@pytest.mark.parametrize(
+    ("fault", "launch", "cause"),
+    [
+        ("one_rank", "--nnodes=128 --nproc-per-node=8", "the rank"),
+        ("one_node", "--nnodes=2 --nproc-per-node=8", "the rank"),
+        ("own_clock", "", "own clock"),
+        ("early_stop", "", ""),
+        ("idle_expert", "", "the data"),
+        ("prefix", "", "raised"),
+    ],
+)
+def test_a_fault_is_found_with_its_line_and_its_cause(fault, launch, cause, tmp_path):
+    code, report = run(*launch.split(), LAUNCHES / "faults.py", fault, cwd=tmp_path)
+    finding = report["findings"][0]
+    assert code == 1
+    assert results(report)[0] in ("fails", "may_fail")
+    assert shown_lines(finding)[0].endswith(f"# {fault}")
+    assert cause in finding["location"]["message"]
+
+
+def test_the_sound_form_is_clean_on_many_ranks(tmp_path):
+    code, report = run("--nnodes=128", "--nproc-per-node=8", LAUNCHES / "faults.py", "none", cwd=tmp_path)
+    assert (code, results(report)[0]) == (0, "ok")
+    assert (report["coverage"]["ranks"], report["coverage"]["ended"]) == (1024, True)

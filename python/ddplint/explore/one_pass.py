@@ -54,7 +54,7 @@ class Pass:
         self.may_use_real_weights = False
         self.by_epochs = bool(writer.short_epochs)
         self.alternatives = Alternatives(ranks, writer, tried)
-        self.schedule = Schedule(manner.has_end, ranks.count, caution)
+        self.schedule = Schedule(manner.has_end, ranks.count, caution, self.by_epochs)
         self.last: NaturalStep | None = None
         self.gap: Gap | None = None
         """Why it stopped early. Another try may close it."""

@@ -45,12 +45,13 @@ class Caution:
 
 
 class Schedule:
-    def __init__(self, has_end: bool, ranks: int, caution: Caution) -> None:
+    def __init__(self, has_end: bool, ranks: int, caution: Caution, by_epochs: bool = False) -> None:
         self.has_end, self.caution = has_end, caution
         self.tick = 0
         self.has_jumped = self.is_probing = False
         self.gap: Gap | None = None
         self._whole_run = caution.effort * WHOLE_RUN_OPERATIONS // (2 if ranks > 4 else 1)
+        self._whole_run //= 4 if by_epochs else 1  # Shortened epochs are weaker evidence.
         self._wanted = set(range(1, MIN_TICKS + 1))
         self._probes: set[int] = set()
         self._thresholds: dict[Frame, list[int]] = defaultdict(list)

@@ -26,7 +26,9 @@ def folder_of(package: str) -> str:
 
 
 TORCH_FOLDER = folder_of("torch")
-_MACHINERY = (OWN_FOLDER, TORCH_FOLDER, folder_of("numpy"), folder_of("deepspeed"))
+_DEPRECATED = folder_of("typing_extensions") + "typing_extensions.py"
+"""Its decorator stands between the job and some of torch's functions."""
+_MACHINERY = (OWN_FOLDER, TORCH_FOLDER, folder_of("numpy"), folder_of("deepspeed"), _DEPRECATED)
 
 
 class Frame(NamedTuple):

@@ -106,10 +106,9 @@ class Epoch:
             raise StopIteration
         return next(self._rest)
 
-    def count(self) -> None:
+    def count(self, taken_ahead: int = 0) -> None:
         """Learn how long a stream is, without using it up."""
-        if (left := self._loaders.count(self.name, self._rest)) is not None:
-            self.real = self.served + left
+        self.real = self._loaders.count(self.name, self._rest, self.served + taken_ahead)
 
     def _plan_loader(self, is_training: bool) -> None:
         loaders = self._loaders
@@ -122,8 +121,7 @@ class Epoch:
             seen, is_all = batches.look_ahead(self._rest, loaders.observer)
             self.real = len(seen) if is_all else self.real
         if self.real is None and (is_new or loaders.shortening):
-            self.count()
-            self.real = None if self.real is None else self.real + len(seen)
+            self.count(len(seen))
         if is_new:
             loaders.facts[self.name] = LoaderFacts(
                 self.real, batches.odd_positions(seen), is_uncounted=self.real is None
@@ -143,7 +141,7 @@ class Epoch:
         depth = short.batches_per_step
         if self.fed_by:
             if self.served > (self.fed_by._stop_at or depth * RESIDUES):  # It goes round and round a loader.
-                left = self._loaders.count(self.name, self._rest) or 0
+                left = max((self._loaders.count(self.name, self._rest, self.served) or 0) - self.served, 0)
                 self._stop_at = self.served + left % (depth * RESIDUES)
         elif self.served == depth and self.real is not None:
             self._pass_over(self.real - (self.limit or 0))  # The last items keep their numbers.

@@ -28,6 +28,7 @@ class Landmarks:
         self.tick = 0
         self.only_rate: float | None = None
         self._last: dict[Frame, _Sighting] = {}
+        self._periods: set[tuple[Frame, int]] = set()
         self._ahead: dict[Frame, set[int]] = defaultdict(set)
 
     def take(self) -> dict[Frame, set[int]]:
@@ -50,7 +51,10 @@ class Landmarks:
     def remainder(self, number: Any, modulus: Any) -> Any:
         is_unwatched = isinstance(number, Integral) and not isinstance(number, (WatchedInt, RankValue))
         if is_unwatched and isinstance(modulus, Integral) and int(modulus) > 1:
-            self._note(int(number), [(int(number) // int(modulus) + 1) * int(modulus)])
+            site, period = describe(sys._getframe(1)), int(modulus)
+            if (site, period) not in self._periods:  # One multiple stands for all.
+                self._note(int(number), [(int(number) // period + 1) * period])
+                self._periods.update([(site, period)] if self._ahead.get(site) else ())
         return number % modulus
 
     def _note(self, value: int, targets: list[int]) -> None:

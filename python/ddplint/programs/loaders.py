@@ -8,7 +8,7 @@ import math
 import sys
 import threading
 import weakref
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -29,8 +29,8 @@ UNSHORTENED_EVALUATION = 64
 """The first pass leaves lengths alone, but stops a longer loop that computes no gradient."""
 STEPS_OF_BATCH_LOOP = 3
 """A `for` loop that moves on in so many steps in a row is over batches, and not over epochs."""
-RECOUNTED_BATCHES = 2_000
-"""A shorter stream is counted in each epoch, since its length can change with the shuffle."""
+RECOUNTED_BATCHES, COUNTED_EPOCHS = 2_000, 4
+"""A shorter stream is counted in each of the first epochs, since its length can change with the shuffle."""
 
 
 class Loaders:
@@ -49,7 +49,7 @@ class Loaders:
         self._fetched: Counter[LoaderName] = Counter()
         self._latest: weakref.WeakValueDictionary[LoaderName, Epoch] = weakref.WeakValueDictionary()
         self._streaks: Counter[LoaderName] = Counter()
-        self._long_streams: dict[LoaderName, int | None] = {}
+        self._lengths: dict[LoaderName, list[int | None]] = defaultdict(list)
         self._main: Epoch | None = None
         self._patched: set[type] = set()
         self._lengths_given = 0
@@ -119,13 +119,13 @@ class Loaders:
         short = self.shortening.get(name)
         return self.short_length(name, real if real is not None else (short and short.real_length) or 1 << 30)
 
-    def count(self, name: LoaderName, rest: Iterator[Any]) -> int | None:
-        if name in self._long_streams:
-            return self._long_streams[name]
-        left = batches.count(rest)
-        if left is None or left > RECOUNTED_BATCHES:
-            self._long_streams[name] = left
-        return left
+    def count(self, name: LoaderName, rest: Iterator[Any], taken: int) -> int | None:
+        """The length of a stream, of which so many items have been taken."""
+        lengths = self._lengths[name]
+        if len(lengths) < COUNTED_EPOCHS and all(each and each < RECOUNTED_BATCHES for each in lengths):
+            left = batches.count(rest)
+            lengths.append(None if left is None else taken + left)
+        return lengths[-1]
 
     @contextlib.contextmanager
     def fetching_from(self, epoch: Epoch) -> Iterator[None]:

@@ -42,7 +42,9 @@ def members_of(holder: Any) -> Iterator[Member]:
             if isinstance(table, dict):  # BatchNorm counts its batches, but schedules nothing by that.
                 yield from _entries(table, [name for name in table if name != "num_batches_tracked"])
     elif isinstance(holder, (dict, list)):
-        if len(holder) <= MAX_ITEMS:
+        # An optimizer's state is keyed by parameters, which would take long to put into a name.
+        is_state = isinstance(holder, dict) and isinstance(next(iter(holder), None), torch.Tensor)
+        if len(holder) <= MAX_ITEMS and not is_state:
             yield from _entries(holder, None if isinstance(holder, dict) else range(len(holder)))
     elif isinstance(holder, tuple):
         parts = [

@@ -179,8 +179,9 @@ class Pass:
 
     def _find_onset(self, step: NaturalStep) -> None:
         signature = onset.signature_of(step.records)
+        decisions = (each for record in step.records for each in record.decisions.values())
         # Random branches would make every step a new one.
-        is_new = signature not in self._signatures and not trials.sources(step.records)
+        is_new = signature not in self._signatures and all(each.source != "chance" for each in decisions)
         self._signatures.add(signature)
         can_go_back = self._since_snapshot is not None and not self.by_epochs
         if is_new and can_go_back and self.schedule.is_probing and step.skipped:

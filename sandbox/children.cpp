@@ -1,4 +1,5 @@
 // Keeps the programs that a job starts inside the sandbox, and finds those that the job built.
+#include "journal.h"
 #include "landlock.h"
 #include "replace.h"
 #include "view.h"
@@ -113,6 +114,7 @@ bool isStatic(std::string_view path) {
 /// Only Landlock keeps a static program from the user's files.
 bool mayRunStatic(const char *path) {
   const Bypass bypass;
+  journal::giveUp(bypass, std::string("it runs the static program ") + path);
   if (access((bypass.root + "/no-landlock").c_str(), F_OK) != 0)
     return true;
   dprintf(STDERR_FILENO, "ddplint: %s is a static program, which is not run without Landlock\n",
@@ -148,9 +150,13 @@ std::vector<char *> wordsOf(char *first, va_list *rest) {
 
 /// Never freed, since `dlopen` must end in a jump.
 __attribute__((noinline)) const char *libraryToLoad(const char *path) {
-  if (path == nullptr || std::strchr(path, '/') == nullptr || !isPrivate({AT_FDCWD, path}))
-    return path;
-  return strdup(placeOfCode(path).path());
+  if (path != nullptr && std::strchr(path, '/') != nullptr) {
+    const Place place = forReading({AT_FDCWD, path}); // Which also tells the journal.
+    if (isPrivate({AT_FDCWD, path}))
+      path = strdup(place.path());
+  }
+  journal::expectLibraries();
+  return path;
 }
 
 } // namespace

@@ -6,6 +6,7 @@
 //
 //   ROOT/keeper        the id of the process that all others of the command are below
 //   ROOT/no-landlock   why the kernel does not back this library up, if it does not
+//   ROOT/reads         what a script has read, for the cache: see journal.h
 //   VIEW/files/        mirrors `/`, with whatever was written
 //   VIEW/gone/         a marker for each real path that was deleted
 //   VIEW/changes       grows by a byte with each change to those two

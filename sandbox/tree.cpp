@@ -1,5 +1,7 @@
 #include "tree.h"
 
+#include "journal.h"
+
 #include <algorithm>
 #include <array>
 #include <cerrno>
@@ -117,6 +119,7 @@ bool Tree::isUnchanged(Name name) const {
 }
 
 std::map<std::string, Entry> Tree::children(const Entry &directory) const {
+  journal::noteListing(*this, {AT_FDCWD, (directory.path + "/.").c_str()});
   std::map<std::string, Entry> found;
   std::error_code error;
   for (const std::string &side : {directory.path, copyOf(directory.path)})
@@ -197,8 +200,10 @@ Entry Tree::child(const Entry &parent, const std::string &name) const {
   if (S_ISLNK(entry.copy))
     if (const std::string text = linkAt(copyOf(entry.path)); text.starts_with(kStubMark))
       entry.copy = modeOf(entry.origin = text.substr(kStubMark.size()));
-  if (S_ISDIR(parent.real) && !(S_ISDIR(parent.copy) && modeOf(markerOf(entry.path)) != 0))
+  if (S_ISDIR(parent.real) && !(S_ISDIR(parent.copy) && modeOf(markerOf(entry.path)) != 0)) {
+    journal::noteEntry(*this, entry.path);
     entry.real = modeOf(entry.path);
+  }
   return entry;
 }
 
@@ -215,6 +220,8 @@ bool Tree::isFree(const Entry &parent, const std::string &name) const {
 /// Copies aside first, since another rank may be opening the same file.
 bool Tree::copyFile(const Entry &entry, bool keep) const {
   const std::string source = readable(entry), copy = copyOf(entry.path);
+  if (keep)
+    journal::noteRead(*this, {AT_FDCWD, source.c_str()});
   const std::string aside = view + "/copying-" + std::to_string(syscall(SYS_gettid));
   std::error_code error;
   if (S_ISLNK(entry.mode()))

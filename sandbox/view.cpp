@@ -1,5 +1,6 @@
 #include "view.h"
 
+#include "journal.h"
 #include "tree.h"
 
 #include <cerrno>
@@ -42,9 +43,12 @@ Place forReading(Name name) {
   if (isUntouched(name))
     return Place(name);
   const Tree tree;
-  if (tree.isUnchanged(name))
+  if (tree.isUnchanged(name)) {
+    journal::noteRead(tree, name);
     return Place(name);
+  }
   const Entry entry = tree.locate(name);
+  journal::noteRead(tree, {AT_FDCWD, tree.readable(entry).c_str()});
   // Asked for by its place in the private tree, as by `du`, a stub shows the room that it takes.
   if (!name.follow && !entry.origin.empty() && name.path == tree.copyOf(entry.path))
     return Place(name);
@@ -164,6 +168,7 @@ bool listChanged(int descriptor, std::vector<dirent64> &entries) {
     return false;
   const Tree tree;
   const Name name{descriptor, "."};
+  journal::noteListing(tree, name);
   if (tree.isUnchanged(name))
     return false;
   const Entry directory = tree.locate(name);

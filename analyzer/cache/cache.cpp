@@ -48,7 +48,8 @@ void makeFolder(const fs::path &folder) {
 
 } // namespace
 
-Cache::Cache(const TargetOptions &options, const std::vector<std::string> &command)
+Cache::Cache(const TargetOptions &options, const std::vector<std::string> &command,
+             const std::string &variables)
     : folder_(chooseFolder(options)), verbose_(options.verbose) {
   if (folder_.empty())
     return;
@@ -57,12 +58,12 @@ Cache::Cache(const TargetOptions &options, const std::vector<std::string> &comma
     python_ = fs::absolute(found ? *found : command.front());
     static const std::string build = digest(readFile("/proc/self/exe"));
     // Native code and the interpreter's own start read these, where no hook sees it.
-    const std::string variables =
+    const std::string native =
         variablesStartingWith({"PYTHON", "PYTORCH", "TORCH", "ATEN_", "LD_", "LANG=", "LC_",
                                "HOME=", "TZ=", "OMP_", "MKL_", "NPY_", "GLOO_"});
-    context_ =
-        llvm::join_items('\0', build, python_.string(), fs::current_path().string(), variables,
-                         stateOfMachine(), llvm::join(command, llvm::StringRef("\0", 1)));
+    context_ = llvm::join_items('\0', build, python_.string(), fs::current_path().string(), native,
+                                variables, stateOfMachine(),
+                                llvm::join(command, llvm::StringRef("\0", 1)));
     makeFolder(folder_);
     writable_ = access(folder_.c_str(), W_OK) == 0;
   } catch (const std::runtime_error &) {
@@ -76,7 +77,7 @@ fs::path Cache::entryOf(const std::string &target) const {
 
 void Cache::say(const std::string &target, const std::string &what) const {
   if (verbose_)
-    std::cerr << "ddplint: " << printable(target + ": " + what) << '\n';
+    std::cerr << "ddplint: " << shortTarget(target) << ": " << printable(what) << '\n';
 }
 
 std::optional<std::string> Cache::find(const std::string &target) const {

@@ -11,8 +11,10 @@ namespace ddplint {
 
 class Cache {
 public:
-  /// `command` starts the front end; its first word is the interpreter.
-  Cache(const TargetOptions &options, const std::vector<std::string> &command);
+  /// `command` starts the front end; its first word is the interpreter. `variables` are those
+  /// that count without being recorded as dependencies.
+  Cache(const TargetOptions &options, const std::vector<std::string> &command,
+        const std::string &variables = "");
 
   /// False when the user turned it off or its folder cannot be written, so recording is useless.
   bool canStore() const { return writable_; }

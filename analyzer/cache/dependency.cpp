@@ -31,6 +31,8 @@ std::string presentState(const Dependency &dependency) {
     return signature(name, Detail::everything);
   if (kind == "entry")
     return stateOfEntry(name);
+  if (kind == "date")
+    return today();
   if (kind == "file")
     return stateOfFile(name);
   return digest(variablesStartingWith({kind == "variable" ? name + "=" : name}));
@@ -62,6 +64,8 @@ bool isListingAsSeen(const Dependency &seen, const Written &written) {
 bool isAsSeen(const Dependency &seen, const Written &written) {
   if (seen.kind == "variable" || seen.kind == "variables" || isWritten(seen.name, written))
     return true;
+  if (seen.kind == "date")
+    return seen.state == today();
   if (seen.kind == "listing" || seen.kind == "modules")
     return isListingAsSeen(seen, written);
   const Detail detail = seen.kind == "status"  ? Detail::everything
@@ -71,16 +75,20 @@ bool isAsSeen(const Dependency &seen, const Written &written) {
 }
 
 /// An import asks for three native `__init__` files in each package, a seventh of all dependencies.
-/// That they are missing follows from the folder's modules, where those are a dependency.
+/// That they are missing follows from the folder's modules or times, where those are a dependency.
+/// So does an entry from the status of the same path.
 void dropImplied(std::vector<Dependency> &dependencies) {
-  llvm::StringSet<> searched;
+  llvm::StringSet<> searched, timed;
   for (const Dependency &dependency : dependencies)
-    if (dependency.kind == "modules")
-      searched.insert(dependency.name);
+    if (dependency.kind == "modules" || dependency.kind == "status")
+      (dependency.kind == "modules" ? searched : timed).insert(dependency.name);
   llvm::erase_if(dependencies, [&](const Dependency &dependency) {
-    return dependency.state == "missing" && dependency.name.ends_with(".so") &&
-           dependency.kind == "installed" &&
-           searched.contains(StringRef(dependency.name).rsplit('/').first);
+    const auto &[kind, name, state] = dependency;
+    const StringRef folder = StringRef(name).rsplit('/').first;
+    if (state != "missing")
+      return kind == "entry" && timed.contains(name);
+    return timed.contains(folder) ||
+           (name.ends_with(".so") && kind == "installed" && searched.contains(folder));
   });
 }
 
@@ -124,7 +132,8 @@ const Dependency *firstChanged(const std::vector<Dependency> &dependencies) {
 }
 
 std::string settle(std::vector<Dependency> &dependencies, const fs::path &python) {
-  std::set<std::tuple<std::string, std::string, std::string>> settled; // Forks repeat each other.
+  std::set<std::tuple<StringRef, StringRef, StringRef>> checked; // Forks repeat each other.
+  std::set<std::tuple<std::string, std::string, std::string>> settled;
   Written written;
   bool knows_interpreter = false;
   for (const Dependency &seen : dependencies) {
@@ -139,6 +148,8 @@ std::string settle(std::vector<Dependency> &dependencies, const fs::path &python
       written.insert(seen.name);
       continue;
     }
+    if (!checked.emplace(seen.kind, seen.name, seen.state).second)
+      continue;
     // The state comes first: a change between the two steps then fails the comparison.
     const std::string present = presentState(seen);
     if (!isAsSeen(seen, written))

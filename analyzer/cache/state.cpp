@@ -7,6 +7,7 @@
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/xxhash.h>
 
+#include <ctime>
 #include <dirent.h>
 #include <sched.h>
 #include <set>
@@ -21,18 +22,6 @@ using llvm::StringRef;
 
 /// Larger files, like installed ones, are known by their signature, which any write changes.
 constexpr off_t kLargestHashed = off_t{16} << 20;
-
-std::string describeStatus(const struct stat &status, Detail detail) {
-  std::string text = std::to_string(status.st_mode & S_IFMT);
-  const auto add = [&](auto number) { text.append(" ").append(std::to_string(number)); };
-  if (detail == Detail::everything || (detail == Detail::files && S_ISREG(status.st_mode))) {
-    add(status.st_ino);
-    add(status.st_size);
-    for (const timespec &time : {status.st_mtim, status.st_ctim})
-      add(time.tv_sec * 1'000'000'000 + time.tv_nsec);
-  }
-  return text;
-}
 
 /// The standard iterator builds a path for each entry, and a job's imports list thousands.
 void forEachEntry(const std::string &folder,
@@ -54,18 +43,6 @@ bool mattersToImports(StringRef name) {
 }
 
 } // namespace
-
-std::string signature(const std::string &path, Detail detail) {
-  struct stat status {};
-  if (lstat(path.c_str(), &status) != 0)
-    return "missing";
-  std::string own = describeStatus(status, detail);
-  if (!S_ISLNK(status.st_mode))
-    return own;
-  std::error_code error;
-  return own + " " + std::filesystem::read_symlink(path, error).string() + " " +
-         (stat(path.c_str(), &status) == 0 ? describeStatus(status, detail) : "missing");
-}
 
 std::string stateOfEntry(const std::string &path) {
   std::string state = signature(path, Detail::nothing);
@@ -133,6 +110,14 @@ std::string stateOfMachine() {
                           std::to_string(geteuid()), std::to_string(getegid()),
                           std::to_string(CPU_COUNT(&processors)),
                           std::to_string(sysconf(_SC_NPROCESSORS_ONLN)));
+}
+
+std::string today() {
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  std::array<char, sizeof "2000-01-01"> text{};
+  std::strftime(text.data(), text.size(), "%Y-%m-%d", localtime_r(&now, &local));
+  return text.data();
 }
 
 std::string digest(std::string_view text) {

@@ -1,17 +1,12 @@
 // Short descriptions of files, folders and variables, which change whenever those do.
 #pragma once
 
+#include "sandbox/signature.h"
+
 #include <string>
 #include <vector>
 
 namespace ddplint {
-
-/// What a signature describes by inode, size and times, and not by its type alone.
-enum class Detail { nothing, files, everything };
-
-/// The path's type and, for a link, its text and what it leads to. Must equal `signature` in
-/// python/ddplint/host/dependencies/signatures.py.
-std::string signature(const std::string &path, Detail detail);
 
 /// The path's type and permissions, without its content.
 std::string stateOfEntry(const std::string &path);
@@ -33,6 +28,9 @@ std::string variablesStartingWith(const std::vector<std::string_view> &prefixes)
 
 /// The host, the user and the processors, about which any job can ask.
 std::string stateOfMachine();
+
+/// The local date, as 2000-01-31.
+std::string today();
 
 std::string digest(std::string_view text);
 

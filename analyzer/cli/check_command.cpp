@@ -10,10 +10,13 @@
 #include "support/environment.h"
 #include "support/error.h"
 #include "support/files.h"
+#include "support/watchdog.h"
 
 #include <llvm/ADT/STLExtras.h>
 
 #include <iostream>
+#include <set>
+#include <sstream>
 #include <unistd.h>
 
 namespace ddplint {
@@ -54,7 +57,12 @@ public:
   }
 
   int run() {
-    std::vector<LoadedTarget> loaded = loadConfigured(project_.targets);
+    std::vector<LoadedTarget> loaded = loadConfigured(
+        project_.targets, {.survives_interrupt = !options_.write_baseline && !options_.fix.wanted(),
+                           .preview = std::bind_front(&Checker::preview, this)});
+    if (wasInterrupted() &&
+        llvm::none_of(loaded, [](const auto &each) { return each.graph.has_value(); }))
+      throw InputError("interrupted");
     for (const auto &[each, configured] : llvm::zip(loaded, project_.targets)) {
       reports_.push_back(judge(each, configured.selection, configured.options.setting()));
       sources_.push_back(ownSources(each));
@@ -71,6 +79,8 @@ public:
     if (options_.write_baseline)
       return writeBaseline();
     print();
+    if (wasInterrupted())
+      throw InputError("interrupted");
     return finalCode(exitCode(reports_));
   }
 
@@ -84,6 +94,20 @@ private:
     TargetReport report = buildReport(loaded.target, *loaded.graph, setting);
     silenceFindings(report, selection, baseline_, loaded.overlay);
     return report;
+  }
+
+  /// A line for each error in a script's graph so far that has not had one yet.
+  std::string preview(const std::string &target, const Graph &graph) {
+    const ConfiguredTarget &configured =
+        *std::ranges::find(project_.targets, target, &ConfiguredTarget::target);
+    const TargetReport report = judge({.target = target, .graph = graph}, configured.selection,
+                                      configured.options.setting());
+    std::ostringstream lines;
+    for (const Finding &finding : report.findings)
+      if (report.appliesToJob(finding) && finding.severity == Severity::error &&
+          previewed_.insert(finding.rule + shortPlace(finding.location.place)).second)
+        writeConciseFinding(lines << "so far: ", report, finding, false);
+    return lines.str();
   }
 
   int writeBaseline() const {
@@ -118,6 +142,7 @@ private:
   Project project_;
   std::optional<Baseline> baseline_;
   std::vector<TargetReport> reports_;
+  std::set<std::string> previewed_;
   std::vector<std::vector<std::string>> sources_;
 };
 

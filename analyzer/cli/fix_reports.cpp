@@ -24,7 +24,7 @@ std::vector<LoadedTarget> loadTrials(const std::vector<ConfiguredTarget> &target
     tried.push_back(targets[trial.target]);
     overlays.push_back(trial.overlay);
   }
-  return loadConfigured(tried, overlays);
+  return loadConfigured(tried, {.overlays = overlays});
 }
 
 std::string fixReports(std::vector<LoadedTarget> loaded, std::vector<TargetReport> &reports,

@@ -7,10 +7,12 @@
 namespace ddplint {
 
 /// While it lives, a terminal on standard error shows `describe()` and the seconds so far.
-/// Quick work shows nothing, and the line is erased at the end. Another thread calls `describe`.
+/// Quick work shows nothing, and the line is erased at the end. Whole lines from `news` stay above
+/// it. Another thread calls both.
 class Progress {
 public:
-  explicit Progress(std::function<std::string()> describe);
+  using Text = std::function<std::string()>;
+  explicit Progress(Text describe, Text news = nullptr);
 
 private:
   std::jthread thread_;

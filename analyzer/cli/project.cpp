@@ -124,16 +124,17 @@ Project openProject(const ProjectOptions &options) {
 }
 
 std::vector<LoadedTarget> loadConfigured(const std::vector<ConfiguredTarget> &targets,
-                                         const std::vector<std::string> &overlays) {
+                                         const LoadContext &context) {
   std::vector<LoadedTarget> results(targets.size());
   for (const Batch &batch : batchesOf(targets)) {
     std::vector<std::string> names;
-    std::vector<std::string> folders;
+    LoadContext own = context;
+    own.overlays.clear();
     for (const std::size_t position : batch.positions) {
       names.push_back(targets[position].target);
-      folders.push_back(overlays.empty() ? "" : overlays[position]);
+      own.overlays.push_back(context.overlays.empty() ? "" : context.overlays[position]);
     }
-    for (std::size_t next = 0; LoadedTarget & loaded : loadTargets(names, batch.options, folders))
+    for (std::size_t next = 0; LoadedTarget & loaded : loadTargets(names, batch.options, own))
       results[batch.positions[next++]] = std::move(loaded);
   }
   return results;

@@ -32,6 +32,6 @@ Project openProject(const ProjectOptions &options);
 
 /// As loadTargets, for targets that each have options of their own.
 std::vector<LoadedTarget> loadConfigured(const std::vector<ConfiguredTarget> &targets,
-                                         const std::vector<std::string> &overlays = {});
+                                         const LoadContext &context = {});
 
 } // namespace ddplint

@@ -1,8 +1,11 @@
 #include "cli/script_target.h"
 
+#include "cache/cache.h"
 #include "cli/progress.h"
 #include "cli/python_command.h"
 #include "graph/graph_file.h"
+#include "support/environment.h"
+#include "support/error.h"
 #include "support/files.h"
 #include "support/sandbox.h"
 
@@ -43,7 +46,32 @@ std::string lastLine(const fs::path &log) {
   file.seekg(std::max<std::streamoff>(file.tellg() - kTail, 0));
   const std::string tail(std::istreambuf_iterator<char>(file), {});
   const llvm::StringRef text = llvm::StringRef(tail).rtrim();
-  return text.empty() ? "starting the script" : text.substr(text.find_last_of("\r\n") + 1).str();
+  std::string line;
+  for (llvm::StringRef rest = text.substr(text.find_last_of("\r\n") + 1); !rest.empty();) {
+    const auto [plain, escape] = rest.split("\x1b[");
+    line += plain;
+    rest = escape.drop_until(llvm::isAlpha).substr(1);
+  }
+  return line.empty() ? "starting the script" : line;
+}
+
+std::string describeScript(const std::string &activity, const fs::path &log) {
+  return (activity.empty() ? "" : "exploring " + activity + " | ") + lastLine(log);
+}
+
+std::string previewOf(const LoadedTarget &script, const Sandbox &sandbox,
+                      const LoadContext &context) {
+  try {
+    const std::string text = sandbox.takePreview(0);
+    return text.empty() ? "" : context.preview(script.target, parseGraph(text));
+  } catch (const InputError &) { // The report will say what is wrong with the graph.
+    return "";
+  }
+}
+
+/// The capture may have run out of time or memory, and then deserves another try.
+bool mayBeBadLuck(const Gap &gap) {
+  return gap.kind == Gap::Kind::stopped || gap.kind == Gap::Kind::raised;
 }
 
 } // namespace
@@ -74,21 +102,37 @@ std::vector<std::string> splitRunArguments(const std::vector<std::string> &words
   return ours;
 }
 
-Graph captureScript(const LoadedTarget &script, const TargetOptions &options) {
-  Sandbox sandbox;
-  const std::string log = sandbox.stem(0) + ".log";
+Graph captureScript(const LoadedTarget &script, const TargetOptions &options,
+                    const LoadContext &context) {
   std::vector<std::string> command =
       pythonCommand(options.python, "ddplint.explore.script_launcher");
   command.insert(command.end(),
-                 {"--weights", options.weights, "--timeout", std::to_string(options.timeout),
-                  "--overlay=" + script.overlay, "--", sandbox.folder(), script.target});
+                 {"--weights", options.weights, "--timeout", std::to_string(options.timeout)});
+  const Cache cache(options, command, lastingVariables());
+  const bool is_trial = !script.overlay.empty();
+  if (const auto answer =
+          is_trial || !options.script_log.empty() ? std::nullopt : cache.find(script.target))
+    return parseGraph(*answer);
+
+  Sandbox sandbox;
+  const std::string log = sandbox.stem(0) + ".log";
+  const fs::path reads = !is_trial && cache.canStore() ? sandbox.recordReads() : fs::path();
+  command.insert(command.end(),
+                 {"--overlay=" + script.overlay, "--", sandbox.folder(), script.target});
   {
-    const Progress progress([&] { return lastLine(log); });
+    const Progress progress(
+        [&] { return describeScript(sandbox.activity(0), log); },
+        [&] { return context.preview ? previewOf(script, sandbox, context) : ""; });
+    const OnInterrupt stop([&] { return context.survives_interrupt && sandbox.interrupt(); });
     sandbox.run(command, options.timeout);
   }
-  if (!options.script_log.empty() && script.overlay.empty() && fs::exists(log))
+  if (!options.script_log.empty() && !is_trial && fs::exists(log))
     writeFile(options.script_log, readFile(log));
-  return parseGraph(sandbox.answer(0));
+  const std::string answer = sandbox.answer(0);
+  Graph graph = parseGraph(answer);
+  if (!reads.empty() && llvm::none_of(graph.gaps, mayBeBadLuck))
+    cache.store(script.target, answer, reads);
+  return graph;
 }
 
 } // namespace ddplint

@@ -19,6 +19,7 @@ std::vector<std::string> splitRunArguments(const std::vector<std::string> &words
 std::string shellWords(const std::vector<std::string> &words);
 
 /// Throws InputError.
-Graph captureScript(const LoadedTarget &script, const TargetOptions &options);
+Graph captureScript(const LoadedTarget &script, const TargetOptions &options,
+                    const LoadContext &context);
 
 } // namespace ddplint

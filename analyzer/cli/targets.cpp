@@ -49,19 +49,22 @@ Graph loadArchive(const std::string &archive, const TargetOptions &options) {
 }
 
 std::string describeCaptures(const std::vector<LoadedTarget *> &jobs, const Sandbox &sandbox) {
-  std::vector<std::string> waiting;
+  std::vector<std::size_t> waiting;
   for (std::size_t index = 0; index < jobs.size(); ++index)
     if (!sandbox.isOver(index))
-      waiting.push_back(jobs[index]->target);
+      waiting.push_back(index);
+  const std::size_t shown = waiting.empty() ? jobs.size() - 1 : waiting.front();
+  const std::string activity = sandbox.activity(shown);
   return "[" + std::to_string(jobs.size() - waiting.size()) + "/" + std::to_string(jobs.size()) +
-         "] running " + (waiting.empty() ? jobs.back()->target : waiting.front());
+         "] running " + jobs[shown]->target + (activity.empty() ? "" : ", " + activity);
 }
 
 /// An overlay is a trial of a fix.
 bool isCacheable(const LoadedTarget *job) { return job->overlay.empty(); }
 
 /// All jobs that the cache cannot answer go to one Python, which then imports torch once.
-void captureJobs(std::vector<LoadedTarget *> &jobs, const TargetOptions &options) {
+void captureJobs(std::vector<LoadedTarget *> &jobs, const TargetOptions &options,
+                 const LoadContext &context) {
   std::vector<std::string> command = pythonCommand(options.python, "ddplint.explore");
   command.insert(command.end(),
                  {"--weights", options.weights, "--timeout", std::to_string(options.timeout)});
@@ -88,6 +91,7 @@ void captureJobs(std::vector<LoadedTarget *> &jobs, const TargetOptions &options
     command.push_back(job->target);
   {
     const Progress progress([&] { return describeCaptures(jobs, sandbox); });
+    const OnInterrupt stop([&] { return context.survives_interrupt && sandbox.interrupt(); });
     sandbox.run(command, static_cast<double>(options.timeout) * static_cast<double>(jobs.size()));
   }
 
@@ -104,14 +108,13 @@ void captureJobs(std::vector<LoadedTarget *> &jobs, const TargetOptions &options
 } // namespace
 
 std::vector<LoadedTarget> loadTargets(const std::vector<std::string> &targets,
-                                      const TargetOptions &options,
-                                      const std::vector<std::string> &overlays) {
+                                      const TargetOptions &options, const LoadContext &context) {
   std::vector<LoadedTarget> results(targets.size());
   std::vector<LoadedTarget *> jobs;
   for (std::size_t index = 0; index < targets.size(); ++index) {
     LoadedTarget &loaded = results[index];
     loaded.target = targets[index];
-    loaded.overlay = overlays.empty() ? "" : overlays[index];
+    loaded.overlay = context.overlays.empty() ? "" : context.overlays[index];
     attempt(loaded, [&] {
       loaded.kind = kindOf(loaded.target);
       if (!options.strategy.empty() && loaded.kind != TargetKind::job)
@@ -119,7 +122,7 @@ std::vector<LoadedTarget> loadTargets(const std::vector<std::string> &targets,
       if (loaded.kind == TargetKind::job)
         jobs.push_back(&loaded);
       else if (loaded.kind == TargetKind::script)
-        loaded.graph = captureScript(loaded, options);
+        loaded.graph = captureScript(loaded, options, context);
       else if (loaded.kind == TargetKind::graph)
         loaded.graph = parseGraph(readFile(loaded.target));
       else
@@ -128,7 +131,7 @@ std::vector<LoadedTarget> loadTargets(const std::vector<std::string> &targets,
   }
   try {
     if (!jobs.empty())
-      captureJobs(jobs, options);
+      captureJobs(jobs, options, context);
   } catch (const InputError &error) {
     for (LoadedTarget *job : jobs)
       job->error = error.what();

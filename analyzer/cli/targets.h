@@ -4,6 +4,7 @@
 #include "config/target_options.h"
 #include "support/target.h"
 
+#include <functional>
 #include <optional>
 
 namespace ddplint {
@@ -19,9 +20,18 @@ struct LoadedTarget {
   bool isCode() const { return graph && (kind == TargetKind::job || kind == TargetKind::script); }
 };
 
+struct LoadContext {
+  /// One for each target, or none.
+  std::vector<std::string> overlays;
+  /// Whether Ctrl-C gives the graphs so far, and does not end the command.
+  bool survives_interrupt = false;
+  /// Gets a script's graph so far, in another thread, and returns the lines to show for it.
+  std::function<std::string(const std::string &target, const Graph &graph)> preview;
+};
+
 /// One result for each target, in order. A target that cannot be loaded does not stop the others.
 std::vector<LoadedTarget> loadTargets(const std::vector<std::string> &targets,
                                       const TargetOptions &options,
-                                      const std::vector<std::string> &overlays = {});
+                                      const LoadContext &context = {});
 
 } // namespace ddplint

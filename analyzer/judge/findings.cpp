@@ -117,7 +117,7 @@ private:
     if (const Frame *site = siteOf(graph_, diagnosis.place.stack);
         added && site != nullptr && graph_.files[site->file].is_transient)
       draft.finding.notes.push_back({{.text = site->text},
-                                     "that leads to line " + std::to_string(site->line) +
+                                     "this is in line " + std::to_string(site->line) +
                                          " of a file that exists only while the job runs"});
     for (const Pointer &pointer : diagnosis.notes)
       if (siteOf(graph_, pointer.stack) != nullptr || pointer.stands_alone)
@@ -169,8 +169,10 @@ Place placeOf(const Graph &graph, Id stack, Pointer::Pick pick) {
   if (frame == nullptr)
     return {};
   const auto can_open = [&](Id id) { return !graph.files[graph.frames[id].file].is_transient; };
-  if (const auto id = llvm::find_if(graph.stacks[stack], can_open); id != graph.stacks[stack].end())
-    frame = &graph.frames[*id];
+  const auto innermost = llvm::find_if(graph.stacks[stack], can_open);
+  if (innermost == graph.stacks[stack].end())
+    return {};
+  frame = &graph.frames[*innermost];
   if (pick != Pointer::Pick::innermost)
     for (const Id id : graph.stacks[stack])
       if (!graph.files[graph.frames[id].file].library) {

@@ -16,7 +16,7 @@ std::vector<Note> notesOf(const Graph &graph, const std::vector<Remark> &remarks
   std::vector<Note> notes;
   notes.reserve(remarks.size());
   for (const Remark &remark : remarks)
-    notes.push_back({placeOf(graph, remark.stack), remark.message});
+    notes.push_back({placeOf(graph, remark.stack, Pointer::Pick::user), remark.message});
   return notes;
 }
 

@@ -6,9 +6,9 @@
 #include <ostream>
 
 namespace ddplint {
-namespace {
 
-void writeLine(std::ostream &out, const TargetReport &report, const Finding &finding, bool colour) {
+void writeConciseFinding(std::ostream &out, const TargetReport &report, const Finding &finding,
+                         bool colour) {
   const Place place = ownPlace(report, finding);
   out << painted(colour, kBold, shortPlace(place)) << ':' << std::max(place.column, 1) << ": "
       << painted(colour, styleOf(finding.severity),
@@ -16,14 +16,12 @@ void writeLine(std::ostream &out, const TargetReport &report, const Finding &fin
       << ' ' << printable(finding.message) << '\n';
 }
 
-} // namespace
-
 void writeConcise(std::ostream &out, const std::vector<TargetReport> &reports, bool colour) {
   for (const TargetReport &report : reports) {
     for (const Finding &finding : report.findings)
       if (report.appliesToJob(finding))
-        writeLine(out, report, finding, colour);
-    out << painted(colour, kBold, printable(report.target)) << ": ";
+        writeConciseFinding(out, report, finding, colour);
+    out << painted(colour, kBold, shortTarget(report.target)) << ": ";
     const char *separator = "";
     for (const ReportedVerdict &verdict : report.shownVerdicts())
       out << std::exchange(separator, ", ") << report.labelOf(verdict) << ' '

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <iomanip>
 #include <ostream>
+#include <set>
 
 #include <llvm/Support/MathExtras.h>
 
@@ -60,16 +61,14 @@ public:
   void write(const TargetReport &report) {
     if (!report.error.empty())
       return writeError(report);
-    out_ << paint(kBold, printable(report.target)) << "\n\n";
+    out_ << paint(kBold, shortTarget(report.target)) << "\n\n";
     for (const Finding &finding : report.findings)
       if (report.appliesToJob(finding))
         writeFinding(report, finding);
     for (const ReportedVerdict &verdict : report.shownVerdicts())
       writeVerdict(report, verdict);
     out_ << '\n';
-    if (const ReportedVerdict &own = report.ownVerdict();
-        own.result != Result::unknown && !own.limits.empty())
-      writeNote("  gave up, so there may be more", own.limits.front());
+    writeLimits(report);
     for (const Note &caveat : report.caveats)
       writeNote("  note", caveat);
     if (!report.ignored.empty())
@@ -106,10 +105,22 @@ private:
   }
 
   void writeError(const TargetReport &report) {
-    out_ << paint(kRed, "error") << ": cannot check " << printable(report.target) << ": ";
+    out_ << paint(kRed, "error") << ": ";
     const char *indent = "";
     for (const llvm::StringRef line : llvm::split(report.error, '\n'))
       out_ << std::exchange(indent, "    ") << printable(line) << '\n';
+    out_ << paint(kBlue, " note") << ": cannot check " << shortTarget(report.target) << '\n';
+  }
+
+  /// The settings mostly give up for one reason, which is then said once.
+  void writeLimits(const TargetReport &report) {
+    std::set<std::string> said;
+    for (const ReportedVerdict &verdict : report.verdicts)
+      if (!verdict.limits.empty() &&
+          (verdict.setting == report.setting || verdict.result == Result::unknown) &&
+          said.insert(verdict.limits.front().message).second)
+        writeNote(report.hasProblem() ? "  gave up, so there may be more" : "  gave up",
+                  verdict.limits.front());
   }
 
   void writeFix(const Fix &fix) {
@@ -165,11 +176,8 @@ private:
   }
 
   static std::string detailOf(const TargetReport &report, const ReportedVerdict &verdict) {
-    if (verdict.result == Result::unknown) {
-      const Note &limit = verdict.limits.front();
-      return printable(limit.message) +
-             (limit.place.file.empty() ? "" : ", at " + shortPlace(limit.place));
-    }
+    if (verdict.result == Result::unknown)
+      return "";
     if (verdict.failures.empty())
       return verdict.untrained == 0
                  ? ""

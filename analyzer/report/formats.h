@@ -16,6 +16,10 @@ void writeFinding(std::ostream &out, const TargetReport &report, const Finding &
 /// A line for each finding, and one for each target's verdicts.
 void writeConcise(std::ostream &out, const std::vector<TargetReport> &reports, bool colour);
 
+/// One finding as the concise format shows it.
+void writeConciseFinding(std::ostream &out, const TargetReport &report, const Finding &finding,
+                         bool colour);
+
 /// For programs; schema/report.schema.json defines the fields.
 void writeJson(std::ostream &out, const std::vector<TargetReport> &reports);
 

@@ -55,6 +55,24 @@ std::string printable(std::string_view text) {
   return safe;
 }
 
+std::string shortTarget(const std::string &target) {
+  constexpr std::size_t kLongest = 80, kStart = 60;
+  if (!target.starts_with("run ") || target.size() <= kLongest)
+    return printable(target);
+  std::string text;
+  bool has_script = false;
+  for (std::size_t at = 0; const llvm::StringRef word : llvm::split(target, ' ')) {
+    // The script's name says most, and often follows many options of the launcher.
+    const bool is_script =
+        std::string_view(word).ends_with(".py") && !std::exchange(has_script, true);
+    if ((at += word.size() + 1) <= kStart || is_script)
+      text += (text.empty() ? "" : " ") + word.str();
+    else if (!text.ends_with("…"))
+      text += " …";
+  }
+  return printable(text);
+}
+
 std::string counted(std::size_t count, const std::string &noun) {
   return std::to_string(count) + " " + noun + (count == 1 ? "" : "s");
 }

@@ -28,6 +28,9 @@ std::string shortPlace(const Place &place);
 /// Text from the user's model, with control characters made harmless for a terminal.
 std::string printable(std::string_view text);
 
+/// Printable, and without the middle of a long command.
+std::string shortTarget(const std::string &target);
+
 /// Such as "1 step" and "2 steps".
 std::string counted(std::size_t count, const std::string &noun);
 

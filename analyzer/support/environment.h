@@ -19,4 +19,12 @@ std::vector<std::string> libraryFolders();
 /// ddplint's folder in the user's cache; empty if the user has none.
 std::filesystem::path userCacheFolder();
 
+/// This process's variables, as NAME=VALUE and sorted, that a sandbox does not get. They describe
+/// one terminal or one commit, and an answer that could depend on them would never be found in the
+/// cache.
+std::vector<std::string> passingVariables();
+
+/// All the others, in one text.
+std::string lastingVariables();
+
 } // namespace ddplint

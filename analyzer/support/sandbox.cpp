@@ -11,6 +11,7 @@
 
 #include <cerrno>
 #include <cstring>
+#include <fstream>
 #include <sys/stat.h>
 
 namespace ddplint {
@@ -62,6 +63,16 @@ void allowDevices(const landlock::Rules &rules) {
       rules.allow(entry.path().c_str(), landlock::kWriteFile | landlock::kTruncate);
 }
 
+void touch(const fs::path &file) {
+  const auto lock = holdOffQuitting(); // Or it could be made while its folder is removed.
+  const std::ofstream made(file, std::ios::app);
+}
+
+std::string textOrNothing(const fs::path &file) {
+  std::ifstream stream(file);
+  return {std::istreambuf_iterator<char>(stream), {}};
+}
+
 } // namespace
 
 Sandbox::Sandbox(Peers peers)
@@ -78,7 +89,30 @@ bool Sandbox::isOver(std::size_t task) const {
   return fs::exists(stem(task) + ".json", error) || fs::exists(stem(task) + ".error", error);
 }
 
+std::string Sandbox::activity(std::size_t task) const {
+  return textOrNothing(stem(task) + ".status");
+}
+
+std::string Sandbox::takePreview(std::size_t task) const {
+  touch(root_ / "wants-previews");
+  std::error_code error;
+  fs::rename(stem(task) + ".preview", stem(task) + ".seen", error);
+  return error ? "" : textOrNothing(stem(task) + ".seen");
+}
+
+bool Sandbox::interrupt() const {
+  touch(root_ / "interrupted");
+  return !activity(0).empty();
+}
+
+fs::path Sandbox::recordReads() const {
+  touch(root_ / "reads");
+  return root_ / "reads";
+}
+
 void Sandbox::run(const std::vector<std::string> &python, double seconds) {
+  if (wasInterrupted())
+    throw InputError("interrupted");
   const ProcessResult result = runProcess(python, {.seconds = kSecondsToImport + seconds},
                                           {variables(), [this] { confine(); }});
   scratch_.requireRoom();
@@ -111,6 +145,8 @@ void Sandbox::confine() const {
     writeAll(open((root_ / name).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR), text);
   };
   note("keeper", std::to_string(getppid()));
+  for (const std::string &variable : passingVariables())
+    unsetenv(variable.substr(0, variable.find('=')).c_str());
 
   const long known = version();
   if (known < kMovesSince) // Before that, no rule could allow a move between folders.

@@ -27,6 +27,18 @@ public:
   std::string stem(std::size_t task) const { return root_ / std::to_string(task); }
   bool isOver(std::size_t task) const;
 
+  // python/ddplint/host/interim.py is the other end of these three.
+  /// What the task says that it is exploring; empty before it has begun to.
+  std::string activity(std::size_t task) const;
+  /// The task's graph so far, once; empty if there is no new one. Tasks make them from the first
+  /// call on.
+  std::string takePreview(std::size_t task) const;
+  /// Asks the tasks to answer with what they have. Returns false if none has begun to explore.
+  bool interrupt() const;
+
+  /// Makes the sandbox record in this file what the Python and all that it starts read.
+  std::filesystem::path recordReads() const;
+
   /// `seconds` is what the tasks may take together. The Python times each itself, so this only ends
   /// one that is stuck. Throws InputError if it cannot start, or fills the disk.
   void run(const std::vector<std::string> &python, double seconds);

@@ -23,6 +23,8 @@ constexpr timespec kWatchInterval{.tv_nsec = 100'000'000};
 // Never destroyed, since the watchdog's thread still runs while the program exits.
 auto &quit_mutex = *new std::recursive_mutex;
 auto &cleanups = *new std::list<std::function<void()>>;
+auto &on_interrupt = *new std::function<bool()>;
+std::atomic<bool> was_interrupted = false;
 std::atomic<double> own_deadline = std::numeric_limits<double>::infinity();
 /// Given back when memory runs out, because cleaning up needs a little.
 void *spare_memory = nullptr;
@@ -56,14 +58,21 @@ void reportCrashes() {
     sigaction(number, &action, nullptr);
 }
 
+bool windsUp() {
+  const auto lock = holdOffQuitting();
+  return on_interrupt && !was_interrupted.exchange(true) && on_interrupt();
+}
+
 [[noreturn]] void watch(sigset_t stops) {
-  while (sigtimedwait(&stops, nullptr, &kWatchInterval) < 0) {
+  for (;;) {
+    if (const int number = sigtimedwait(&stops, nullptr, &kWatchInterval);
+        number > 0 && !(number == SIGINT && windsUp()))
+      quit("error: interrupted\n");
     if (ownSeconds() > own_deadline)
       quit("error: the analysis did not finish in time; --timeout sets the limit\n");
     if (residentBytes(getpid()) > memoryLimit())
       quit("error: the analysis took " + pastMemoryLimit() + "\n");
   }
-  quit("error: interrupted\n");
 }
 
 } // namespace
@@ -90,6 +99,18 @@ void startWatchdog() {
 void limitOwnTime(double seconds) { own_deadline = ownSeconds() + seconds; }
 
 std::unique_lock<std::recursive_mutex> holdOffQuitting() { return std::unique_lock(quit_mutex); }
+
+bool wasInterrupted() { return was_interrupted; }
+
+OnInterrupt::OnInterrupt(std::function<bool()> wind_up) {
+  const auto lock = holdOffQuitting();
+  on_interrupt = std::move(wind_up);
+}
+
+OnInterrupt::~OnInterrupt() {
+  const auto lock = holdOffQuitting();
+  on_interrupt = nullptr;
+}
 
 Cleanup::Cleanup(std::function<void()> action) {
   const auto lock = holdOffQuitting();

@@ -17,6 +17,19 @@ void limitOwnTime(double seconds);
 /// While it is held, the watchdog waits. For work that must not be left half done.
 [[nodiscard]] std::unique_lock<std::recursive_mutex> holdOffQuitting();
 
+/// Whether Ctrl-C was pressed, and an OnInterrupt has let the command go on to its report.
+bool wasInterrupted();
+
+/// While it lives, the first Ctrl-C calls `wind_up`, and ends the command only if that returns
+/// false.
+class OnInterrupt {
+public:
+  explicit OnInterrupt(std::function<bool()> wind_up);
+  ~OnInterrupt();
+  OnInterrupt(const OnInterrupt &) = delete;
+  OnInterrupt &operator=(const OnInterrupt &) = delete;
+};
+
 /// Runs when this object ends or the watchdog quits, whichever is first.
 class Cleanup {
 public:

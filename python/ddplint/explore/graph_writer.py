@@ -12,8 +12,10 @@ from typing import Any
 from ddplint.explore.guards import GuardFinder
 from ddplint.explore.protocol import Arcs, Fields, Gap, Layout, Owner, ParameterKey, Plan, Record, WrapperKey
 from ddplint.explore.trials import EDGE, Trial
+from ddplint.host.sandbox import is_transient
 from ddplint.observe.branches import count_branches, files_with_forks
 from ddplint.observe.sites import Frame, Stack, is_library
+from ddplint.programs import origin
 
 FORMAT_VERSION = 2
 _STEERED = {"route": "nothing is routed to the last choice", "clock": "ahead of the other ranks' clocks"}
@@ -43,6 +45,10 @@ class GraphWriter:
 
     def new_states(self) -> list[int]:
         return [next(self._state_ids) for _ in range(self._ranks)]
+
+    @property
+    def step_count(self) -> int:
+        return len(self._steps)
 
     def note(self, gap: Gap) -> None:
         self._gaps[gap] = None
@@ -180,7 +186,11 @@ class GraphWriter:
     def _places(self) -> Fields:
         files: dict[str, int] = {}
         frames: dict[Frame, int] = {}
-        stacks = [[frames.setdefault(frame, len(frames)) for frame in stack.frames] for stack in self._stacks]
+        gone = set(filter(is_transient, {frame.file for stack in self._stacks for frame in stack.frames}))
+        stacks = []
+        for stack in self._stacks:
+            outer = origin.FRAMES if any(frame.file in gone for frame in stack.frames) else ()
+            stacks.append([frames.setdefault(frame, len(frames)) for frame in (*stack.frames, *outer)])
         described = [
             {
                 **frame._asdict(),
@@ -190,7 +200,14 @@ class GraphWriter:
             for frame in frames
         ]
         return {
-            "files": [{"path": _printable(path), "library": is_library(path)} for path in files],
+            "files": [
+                {
+                    "path": _printable(path),
+                    "library": is_library(path) or path in gone,
+                    "is_transient": path in gone,
+                }
+                for path in files
+            ],
             "frames": described,
             "stacks": stacks,
         }

@@ -31,7 +31,9 @@ def capture_all(jobs: list[Job], folder: Path, timeout: float) -> None:
     gc.enable()
 
     def task(job: Job, stem: Path) -> tasks.Task:
-        return tasks.Task(stem, functools.partial(_begin, job, stem, draws), timeout)
+        return tasks.Task(
+            stem, functools.partial(_begin, job, stem, draws), timeout, tasks.SECONDS_TO_CONCLUDE
+        )
 
     every = [task(job, folder / str(index)) for index, job in enumerate(jobs)]
     tasks.run(every, at_once=len(os.sched_getaffinity(0)))

@@ -13,12 +13,17 @@ import os
 import signal
 import sys
 import threading
+import traceback
 from multiprocessing.connection import Connection
+from types import FrameType
 from typing import Any, NamedTuple
 
 from ddplint.explore.protocol import Issue
 from ddplint.host import processes
+from ddplint.observe.sites import here
 
+WHERE_SIGNAL = signal.SIGURG
+"""Asks a rank which line it is at. Other programs ignore it."""
 _REWOUND = 97
 """Not 0, which a job that calls `os._exit` is likely to use."""
 
@@ -48,6 +53,12 @@ class Link:
         self._snapshot: int | None = None
         self._turns: _Turns | None = None
         os.register_at_fork(after_in_child=self._let_go)
+        signal.signal(WHERE_SIGNAL, self._tell_where)
+
+    def _tell_where(self, number: int, frame: FrameType | None) -> None:
+        is_waiting = any(each.f_code.co_filename == __file__ for each, _ in traceback.walk_stack(frame))
+        if self.is_ours and not is_waiting:
+            self.ask("where", here())
 
     def _let_go(self) -> None:
         """The explorer learns of a crash when the channel closes, so the job's own forks must not hold it."""

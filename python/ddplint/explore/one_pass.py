@@ -16,6 +16,7 @@ from ddplint.explore.protocol import Error, Gap, Record, Restart, Shortening, Sh
 from ddplint.explore.ranks import MAX_STEPS_AHEAD, RankRaised, Ranks
 from ddplint.explore.schedule import Caution, Schedule
 from ddplint.explore.trials import Trial
+from ddplint.host import interim
 from ddplint.job_error import JobError
 from ddplint.observe.sites import Frame, Stack
 
@@ -63,6 +64,15 @@ class Pass:
         """The steps that the snapshot has yet to run; None without a snapshot."""
         self._repeats_until = 0
         self._signatures: set[onset.Signature] = set()
+        self._previewed = writer.step_count
+        self._announce("the start")
+
+    def _announce(self, activity: str) -> None:
+        self.activity = activity + (" of the shortened epochs" if self.by_epochs else "")
+        interim.announce(self.activity)
+        if self.writer.step_count > 2 * self._previewed:  # All previews then cost as much as two graphs.
+            self._previewed = self.writer.step_count
+            interim.offer_preview(self.writer.text)
 
     @property
     def has_ended(self) -> bool:
@@ -91,6 +101,7 @@ class Pass:
     def _take_step(self, skipped: int) -> NaturalStep | None:
         """None if the step is of no use, which the graph's gaps then explain."""
         number = (self.last.number if self.last else 0) + 1 + (0 if self.by_epochs else skipped)
+        self._announce(f"step {number}")
         self._keep_snapshot_close()
         try:
             records = self.alternatives.run(Trial(), skipped, stops_at_error=True)
@@ -199,6 +210,7 @@ class Pass:
         )
         repeated = list(alternatives.routines.values()) if step.number <= self._repeats_until else []
         if is_new or single or repeated:
+            self._announce(f"the other branches of step {step.number}")
             with self._back_before_step():
                 # With deep accumulation, only the last micro-batch is worth running in several ways.
                 depth = min(record.progress.backwards for record in step.records)

@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from ddplint.observe.sites import Frame, Stack
+from ddplint.observe.sites import Frame, Stack, at_line
 
 MAX_STEERED_ELEMENTS = 4096
 """A larger draw is only resampled."""
@@ -217,7 +217,7 @@ class Progress:
 class Error:
     """What a rank raised."""
 
-    text: str
+    headline: str
     kind: Literal["exhausted", "declined", "other"] = "other"
     """Its data ran out, or a check of its own fired. Real training would end there too."""
     stack: Stack = field(default_factory=Stack)
@@ -226,6 +226,8 @@ class Error:
     summary: str = ""
     """Empty if a made-up value, an exit or ddplint itself is behind it."""
     is_about_files: bool = False
+    details: tuple[str, ...] = ()
+    """The rest of its message, what to do about it, and the traceback."""
 
     def is_sound(self, is_whole_world: bool) -> bool:
         """A rank that is not run writes no file."""
@@ -235,8 +237,8 @@ class Error:
         return {"type": "raise", "origin": origin, "message": self.summary, "stack": self.stack}
 
     @property
-    def headline(self) -> str:
-        return self.text.splitlines()[0]
+    def text(self) -> str:
+        return "\n".join((self.headline + at_line(self.stack), *self.details))
 
 
 @dataclass

@@ -11,16 +11,30 @@ from collections.abc import Iterable, Iterator, Sequence
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from ddplint.explore.link import Link
-from ddplint.explore.protocol import Error, Issue, Owner, Plan, Record
+from ddplint.explore.link import WHERE_SIGNAL, Link
+from ddplint.explore.protocol import Error, Gap, GapKind, Issue, Owner, Plan, Record
 from ddplint.explore.relay import Relay
-from ddplint.host import processes
+from ddplint.host import interim, processes
 from ddplint.host.sandbox import Snapshot
 from ddplint.job_error import JobError
+from ddplint.observe.sites import Stack, at_line
 
 MAX_STEPS_AHEAD = 256
 """How many steps some ranks may take while another waits for them in one collective."""
 SECONDS_AFTER_ERROR = 30
+_POLL_SECONDS = 0.05
+_SECONDS_TO_TELL_WHERE = 0.5
+
+
+class CutShort(JobError):
+    """The ranks cannot go on. That is an error only if no step has been recorded."""
+
+    def __init__(self, kind: GapKind, reason: str, stack: Stack | None = None) -> None:
+        self.kind, self.reason, self.stack = kind, reason, stack or Stack()
+        super().__init__(reason + at_line(self.stack))
+
+    def gap(self, activity: str) -> Gap:
+        return Gap(self.kind, f"{activity} and all after it were not explored: {self.reason}", self.stack)
 
 
 class RankRaised(Exception):
@@ -37,6 +51,7 @@ class Ranks:
         """Some ranks ran too far ahead of one that waited, so the last records do not belong together."""
         self._raised: tuple[RankRaised, float] | None = None
         """A later rank's error, and until when the first rank may take to show whether it has it too."""
+        self._next_poll = 0.0
         self._channels: list[Connection] = []
         self._pids: list[int] = []
         self._imports: dict[str, None] = {}
@@ -166,12 +181,12 @@ class Ranks:
         """In the order of arrival: a rank that has failed may be all that the others wait for."""
         awaited, messages = {self._channels[rank]: rank for rank in ranks}, {}
         while awaited:
-            deadline = min(self._raised[1], self.deadline) if self._raised else self.deadline
-            ready: list[Any] = wait(list(awaited), max(deadline - time.monotonic(), 0))
-            if not ready and self._raised:
+            if self._raised and time.monotonic() > min(self._raised[1], self.deadline):
                 raise self._raised[0]
+            self._stop_if_due(list(awaited))
+            ready: list[Any] = wait(list(awaited), _POLL_SECONDS)
             if not ready:
-                raise JobError(f"the {self.noun} did not finish in time; --timeout sets the limit")
+                continue
             rank = awaited.pop(ready[0])
             _, value, _ = messages[rank] = self._receive(rank)
             is_failure = isinstance(value, Record) and value.has_failed
@@ -185,13 +200,38 @@ class Ranks:
                 self._relay.add(rank, issue)
         return {rank: messages[rank][:2] for rank in sorted(messages)}
 
+    def _stop_if_due(self, busy: list[Connection]) -> None:
+        if (now := time.monotonic()) < self._next_poll:
+            return
+        self._next_poll = now + _POLL_SECONDS
+        if now > self.deadline:
+            raise CutShort(
+                "stopped",
+                f"the {self.noun} did not finish in time; --timeout sets the limit",
+                self._where(busy),
+            )
+        if interim.is_interrupted():
+            raise CutShort("stopped", "interrupted", self._where(busy))
+
+    def _where(self, busy: list[Connection]) -> Stack:
+        """The line that one of these ranks is at; none if all are inside long native calls."""
+        for pid in self._pids:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(pid, WHERE_SIGNAL)
+        ready: list[Any] = wait(busy, _SECONDS_TO_TELL_WHERE)
+        with contextlib.suppress(EOFError, ConnectionError):
+            for kind, value, _ in (channel.recv() for channel in ready):
+                if kind == "where":
+                    return value
+        return Stack()
+
     def _receive(self, rank: int) -> tuple[str, Any, list[Issue]]:
         try:
             kind, value, issues = self._channels[rank].recv()
         except (EOFError, ConnectionError):
             kind, value, issues = "ended", os.waitpid(self._pids[rank], 0)[1], []
         if kind == "ended":
-            raise JobError(f"the {self.noun}'s process {processes.describe_end(value)}")
+            raise CutShort("raised", f"the {self.noun}'s process {processes.describe_end(value)}")
         if kind == "restart":
             raise value
         if kind == "failed":

@@ -14,7 +14,7 @@ from ddplint.explore.graph_writer import GraphWriter
 from ddplint.explore.link import Link
 from ddplint.explore.one_pass import Manner, Pass
 from ddplint.explore.protocol import Gap, Layout, Restart, Shortening
-from ddplint.explore.ranks import Ranks
+from ddplint.explore.ranks import CutShort, Ranks
 from ddplint.explore.schedule import Caution
 from ddplint.host.sandbox import Snapshot
 
@@ -37,6 +37,7 @@ def explore(
     """Returns the graph in the calling process, and an assignment in each rank that it forks."""
     files, real_weights = Snapshot(), False
     passes = _Passes(GraphWriter(layout, manner.front_end, torch_version))
+    before_restart: GraphWriter | None = None
     while True:
         ranks = Ranks(len(layout.ranks), manner.noun, deadline)
         if role := ranks.start():
@@ -48,7 +49,14 @@ def explore(
             if not passes.plan_next(current):
                 ranks.kill()
                 return passes.writer.text()
+        except CutShort as cut:
+            ranks.kill()
+            if not (reached := passes.writer if passes.writer.step_count else before_restart):
+                raise
+            reached.note(cut.gap(current.activity))
+            return reached.text()
         except Restart as restart:
+            before_restart = passes.writer if passes.writer.step_count else before_restart
             layout, real_weights = _widened(layout, restart), real_weights or restart.real_weights
             passes = _Passes(GraphWriter(layout, manner.front_end, torch_version))
         except BaseException:

@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 from ddplint.host import isolation, processes, sandbox, tasks
+from ddplint.host.dependencies import script as dependencies
 from ddplint.job_error import JobError
 from ddplint.programs.command import launch_command
 from ddplint.programs.settings import Settings
@@ -19,8 +20,8 @@ NO_DDP = (
     "a framework does so only if it is launched with several processes and a distributed strategy"
 )
 _POLL_SECONDS = 0.02
-_SECONDS_TO_CONCLUDE = 1
-"""Past the deadline, for a script that did start to train."""
+_SECONDS_FOR_WORKERS = 2
+"""A command may start its workers and return. They have this long to show up."""
 
 
 def main() -> None:
@@ -32,13 +33,15 @@ def main() -> None:
     parser.add_argument("--timeout", type=float, default=600)
     args = parser.parse_args()
 
+    dependencies.mark_searches()
     tasks.prepare()
     work = functools.partial(_capture, *launch_command(args.target), args.weights != "real", args.overlay)
-    tasks.run([tasks.Task(args.folder / "0", work, args.timeout)])
+    tasks.run([tasks.Task(args.folder / "0", work, args.timeout, tasks.SECONDS_TO_CONCLUDE)])
 
 
 def _capture(command: list[str], gpus: int, hollow: bool, overlay: str, deadline: float) -> str:
     settings = Settings(str(sandbox.view() / "result"), gpus, deadline, hollow, overlay)
+    today = time.strftime("%Y-%m-%d")
     environment = isolation.command_environment()
     environment.update(settings.variables(environment))
     if not command or not shutil.which(command[0], path=environment["PATH"]):
@@ -49,20 +52,28 @@ def _capture(command: list[str], gpus: int, hollow: bool, overlay: str, deadline
         )
     except OSError as error:
         raise JobError(f"cannot run `{command[0]}`: {error.strerror}") from None
-    while (
-        process.poll() is None
-        and not settings.file(".done").exists()
-        and time.monotonic() < deadline + _SECONDS_TO_CONCLUDE
-    ):
-        time.sleep(_POLL_SECONDS)
+    _wait(process, settings)
 
     if settings.file(".json").exists():
+        dependencies.note_clocks(today)
         return settings.file(".json").read_text()
     if settings.file(".error").exists():
         raise JobError(settings.file(".error").read_text(errors="replace"))
-    if (status := process.returncode) is None:
+    if (status := process.returncode) is None or (not status and time.monotonic() > deadline):
         raise JobError("the script did not start to train in time; --timeout sets the limit")
     raise JobError(f"before it trained, the command {processes.describe_exit(status)}" if status else NO_DDP)
+
+
+def _wait(process: subprocess.Popen[bytes], settings: Settings) -> None:
+    last_seen = time.monotonic()
+    while not settings.file(".done").exists() and not process.poll():
+        now = time.monotonic()
+        if process.returncode is None or settings.is_any_alive():
+            last_seen = now
+        is_exploring = settings.file(".claimed").exists()  # The explorer keeps the deadline itself.
+        if now > last_seen + _SECONDS_FOR_WORKERS or (now > settings.deadline and not is_exploring):
+            return
+        time.sleep(_POLL_SECONDS)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from ddplint.host import sandbox
+from ddplint.host import sandbox, slurm
 
 _SCHEDULER_PREFIXES = ("SLURM_", "OMPI_", "PMI_", "PMIX_", "MV2_", "LSB_", "JSM_", "TORCHELASTIC_", "PET_")
 _LAUNCHER_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "NODE_RANK", "GROUP_RANK")
@@ -27,12 +27,14 @@ def switch_trackers_off() -> None:
 
 
 def command_environment() -> dict[str, str]:
-    """For a script's command, without what a scheduler or another launcher left."""
-    return {
+    """For a script's command: with Slurm's stand-ins, and without what a scheduler or a launcher left."""
+    slurm.provide(commands := sandbox.view() / "commands")
+    variables = {
         name: value
         for name, value in os.environ.items()
         if not name.startswith(_SCHEDULER_PREFIXES) and name not in _LAUNCHER_VARIABLES
     }
+    return variables | {"PATH": f"{commands}{os.pathsep}{variables.get('PATH', os.defpath)}"}
 
 
 def caveats() -> list[str]:

@@ -53,6 +53,12 @@ def trust(libraries: Iterable[str]) -> None:
         file.writelines(f"{name}\n" for name in libraries)
 
 
+def is_transient(path: str) -> bool:
+    """Whether the job made this file, which the user therefore cannot open."""
+    with bypassed():
+        return path.startswith(f"{view().parent}/") or not os.path.exists(path)
+
+
 @contextlib.contextmanager
 def bypassed() -> Iterator[None]:
     """This thread sees the real file system and network. Landlock still refuses its writes."""

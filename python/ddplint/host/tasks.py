@@ -17,10 +17,12 @@ import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from ddplint.host import isolation, processes, sandbox
+from ddplint.host import interim, isolation, processes, sandbox
 from ddplint.host.job_output import last_output, limit_output
 from ddplint.job_error import JobError
 
+SECONDS_TO_CONCLUDE = 30
+"""The grace of an explorer, which stops by itself and then writes what it has found."""
 _POLL_SECONDS = 0.005
 _SECONDS_TO_DIE = 10
 
@@ -50,6 +52,8 @@ def prepare() -> None:
 def run(tasks: Sequence[Task], at_once: int = 1) -> None:
     waiting, running = list(reversed(tasks)), list[_Running]()
     while waiting or running:
+        while waiting and interim.is_interrupted():
+            waiting.pop().file(".error").write_text("interrupted")
         while waiting and len(running) < at_once:
             running.append(_Running(waiting.pop(), running))
         time.sleep(_POLL_SECONDS)

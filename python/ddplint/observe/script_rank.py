@@ -6,7 +6,6 @@ import gc
 import importlib
 import os
 import sys
-import traceback
 from typing import Any, NoReturn
 
 import torch
@@ -58,8 +57,8 @@ class RecordedScript(ScriptProcess):
             result = scheduler.explore(SCRIPT, layout, torch.__version__, self.settings.deadline)
         except JobError as error:
             self._give_up(str(error))
-        except Exception:
-            self._give_up(f"this is a fault in ddplint: {traceback.format_exc()}")
+        except Exception as error:
+            self._give_up(errors.own_fault(error).text)
         if isinstance(result, str):
             self._conclude(".json", result)
         self.program.loaders.shortening = result.shortening
@@ -76,7 +75,11 @@ class RecordedScript(ScriptProcess):
 
     def _finish_rank(self, error: BaseException | None) -> None:
         where = "its first backward" if self.program.is_training else "it wrapped a model or ran a backward"
-        self.session.stop(error, idle="" if self.session.has_trained else f"the script ended before {where}")
+        idle = "" if self.session.has_trained else f"the script ended before {where}"
+        try:
+            self.session.stop(error, idle)
+        except Exception as fault:  # None of the script's code is left to run.
+            self.world.refuse(errors.own_fault(fault).text)
 
     def _finish_other(self, error: BaseException | None) -> None:
         self.session.modes.close()

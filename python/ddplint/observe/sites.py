@@ -13,6 +13,7 @@ from types import CodeType, FrameType
 from typing import NamedTuple
 
 from ddplint.folders import OWN_FOLDER, is_installed
+from ddplint.host.sandbox import is_transient
 
 MAX_FRAMES = 32
 _STDLIB = sysconfig.get_path("stdlib") + os.sep
@@ -108,6 +109,13 @@ def stack_of(error: BaseException) -> Stack:
     frames = traceback.StackSummary.extract(traceback.walk_tb(error.__traceback__), lookup_lines=False)
     own = (frame for frame in reversed(frames) if not is_machinery(frame.filename))
     return Stack(tuple(Frame(frame.filename, frame.lineno or 0, function=frame.name) for frame in own))
+
+
+def at_line(stack: Stack) -> str:
+    """For the end of a message: the innermost line that the user can open, their own if there is one."""
+    lasting = [frame for frame in stack.frames if not is_transient(frame.file)]
+    frame = next((each for each in lasting if not is_library(each.file)), lasting[0] if lasting else None)
+    return f", at {frame.file}:{frame.line}" if frame else ""
 
 
 def is_importing_library() -> bool:

@@ -10,11 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from ddplint.host import sandbox
+from ddplint.host.dependencies import script as dependencies
 from ddplint.observe.sites import packages_on_stack
 from ddplint.patches import registry
 
 ABSENT = b"ddplint: these weights were not downloaded"
 _WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".onnx", ".h5", ".msgpack", ".ot")
+_HUB_CLIENTS = {"huggingface_hub", "evaluate"}
+"""The second fetches the code of its metrics by itself."""
 _UPLOADS = ("create_commit", "upload_file", "upload_folder", "create_branch", "create_tag")
 
 
@@ -35,13 +38,14 @@ def allow_reading() -> None:
 
 
 def _send(send: Any, client: Any, request: Any, **kwargs: Any) -> Any:
-    if "huggingface_hub" not in packages_on_stack():
+    if _HUB_CLIENTS.isdisjoint(packages_on_stack()):
         return send(client, request, **kwargs)  # The sandbox lets it reach only the job itself.
     if request.method not in ("GET", "HEAD") or "/datasets/" in str(request.url):
         # The hub's client falls back to its cache on this error, and does not retry.
         from huggingface_hub.errors import OfflineModeIsEnabled
 
         raise OfflineModeIsEnabled(f"Network is unreachable for {request.method} {request.url}")
+    dependencies.give_up("it asks the hub, which HF_HUB_OFFLINE=1 or a local folder avoids")
     with sandbox.bypassed():
         return send(client, request, **kwargs)
 

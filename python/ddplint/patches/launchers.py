@@ -6,11 +6,13 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from ddplint.patches import registry
+from ddplint.patches import clusters, registry
+from ddplint.programs import origin
 from ddplint.programs import script as program
 from ddplint.world.world import World
 
 _LOCAL_RANK = "${local_rank}"
+_RANK_VARIABLES = ("RANK", "LOCAL_RANK", *(launcher.rank for launcher in clusters.LAUNCHERS))
 
 
 def install(world: World) -> None:
@@ -29,9 +31,13 @@ def install(world: World) -> None:
 
     def start_subprocess(original: Any, process: Any, args: Any, *rest: Any, **kwargs: Any) -> None:
         variables = kwargs.get("env") or {}
-        is_other_rank = any(variables.get(name, "0") != "0" for name in ("RANK", "LOCAL_RANK"))
+        is_other_rank = any(variables.get(name, "0") != "0" for name in _RANK_VARIABLES)
         if is_other_rank and world.rank in (None, 0):  # The explorer runs the other ranks.
             args, rest, kwargs = ["true"], (), {}
+        elif world.rank is None:
+            os.environ[origin.VARIABLE] = origin.of_child()
+            if variables:
+                kwargs["env"] = {**variables, origin.VARIABLE: os.environ[origin.VARIABLE]}
         original(process, args, *rest, **kwargs)
 
     reason = "ddplint starts the ranks"
@@ -39,6 +45,7 @@ def install(world: World) -> None:
     registry.replace("torch.multiprocessing:spawn", spawn, reason)
     registry.replace("torch.multiprocessing:start_processes", spawn, reason)
     registry.wrap("subprocess:Popen.__init__", start_subprocess, reason)
+    clusters.install(world)
 
 
 def _start(world: World, command: list[str]) -> None:

@@ -11,7 +11,8 @@ import importlib.util
 import pkgutil
 import sys
 
-from ddplint.host import overlay, processes
+from ddplint.host import overlay
+from ddplint.host.dependencies import script as dependencies
 from ddplint.host.requirements import why_unusable
 from ddplint.programs import script as program
 from ddplint.programs.settings import Settings
@@ -20,6 +21,8 @@ from ddplint.programs.settings import Settings
 def main() -> None:
     kind, name, *arguments = sys.argv[1:]
     settings = Settings.inherited()
+    settings.note_alive()
+    dependencies.mark_searches()
     if settings.overlay:
         overlay.install(settings.overlay)
     if reason := why_unusable():
@@ -35,7 +38,6 @@ def main() -> None:
         return
 
     gc.set_threshold(100_000)  # The libraries make millions of objects on import, and hardly any garbage.
-    processes.end_with_parent()
     process = pkgutil.resolve_name(settings.process_class)(settings)
     try:
         program.run(kind, name, arguments)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import os
 import re
 import runpy
@@ -11,6 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from ddplint.explore.protocol import Error, Fields
 from ddplint.folders import OWN_FOLDER
+from ddplint.host.job_output import without_escapes
 from ddplint.job_error import JobError
 from ddplint.observe.sites import MAX_FRAMES, TORCH_FOLDER, Frame, Stack, stack_of
 
@@ -30,6 +32,8 @@ _REFUSING = (
 )
 """What these raise is their refusal of a call."""
 _OWN_CHECKS = (SystemExit, AssertionError, ValueError, IndexError, KeyError, ZeroDivisionError)
+_SLIPS = (AttributeError, KeyError, NameError)
+_RAISING_OR_PASSING_ON = ("RAISE_VARARGS", "CALL_FUNCTION_EX")
 
 _MISSING_DATA = (
     "That is not on this machine, and ddplint downloads only a model's configuration and tokenizer. Point "
@@ -63,15 +67,18 @@ def describe(
 ) -> Error:
     """`invented_read` is where it last read a made-up value in this step."""
     if isinstance(error, JobError):
-        return Error(str(error))
+        headline, *details = str(error).splitlines()
+        return Error(headline, details=tuple(details))
     if isinstance(error, SystemExit):
         return Error(f"the {noun} called sys.exit({error.code!r})", "declined", stack_of(error))
+    if _is_own_fault(error):
+        return own_fault(error)
     report = traceback.TracebackException.from_exception(error)
     raised_in = report.stack[-1].filename if report.stack else ""
     in_backward = bool(report.stack) and report.stack[-1].name == "_engine_run_backward"
+    summary = without_escapes(f"{type(error).__name__}: {report}").strip()  # Its own `__str__` may raise.
+    headline, *lines = filter(str.strip, summary.splitlines())
     _drop_own_frames(report)
-    summary = f"{type(error).__name__}: {report}".strip()  # Its own `__str__` may raise.
-    lines = [f"the {noun} raised {summary.splitlines()[0]}"]
     if in_backward and overwrites_buffers:
         lines.append(
             "On this torch, DDP's second forward overwrites buffers that the first one's backward needs; "
@@ -83,7 +90,7 @@ def describe(
             "If that is the cause, --weights real computes it."
         )
     lines += [hint for pattern, hint in _HINTS.items() if re.search(pattern, summary)][:1]
-    lines.append("".join(report.format()).rstrip())
+    lines.append(_traceback(report))
 
     event: Fields | None = None
     if isinstance(error, GraphBreak):
@@ -94,15 +101,15 @@ def describe(
             "cause": error.compiled_at,
         }
     elif _mistakes_wrapper_for_model(error):
-        event = {"origin": "wrapper", "message": summary.splitlines()[0], "stack": stack_of(error)}
+        event = {"origin": "wrapper", "message": headline, "stack": stack_of(error)}
     elif (
         raised_in in _REFUSING
         and isinstance(error, (RuntimeError, ValueError, TypeError))
         and not invented_read
     ):
-        event = {"origin": "distributed", "message": summary.splitlines()[0], "stack": stack_of(error)}
+        event = {"origin": "distributed", "message": headline, "stack": stack_of(error)}
     return Error(
-        "\n".join(lines),
+        f"the {noun} raised {headline}",
         "exhausted"
         if isinstance(error, StopIteration)
         else "declined"
@@ -110,8 +117,9 @@ def describe(
         else "other",
         stack_of(error),
         event and {"type": "raise", **event},
-        "" if invented_read or (raised_in.startswith(OWN_FOLDER) and not event) else summary.splitlines()[0],
+        "" if invented_read or (raised_in.startswith(OWN_FOLDER) and not event) else headline,
         isinstance(error, OSError),
+        tuple(filter(None, lines)),
     )
 
 
@@ -127,6 +135,31 @@ def _mistakes_wrapper_for_model(error: BaseException) -> bool:
 
 def _unwrapped(keys: set[str]) -> set[str]:
     return {key.removeprefix("module.") for key in keys}
+
+
+def own_fault(error: BaseException) -> Error:
+    report = traceback.TracebackException.from_exception(error)
+    last = report.stack[-1]
+    place = f"{last.filename.removeprefix(OWN_FOLDER)}:{last.lineno}"
+    headline = f"this is a fault in ddplint: {type(error).__name__} in {place}: {report}".splitlines()[0]
+    return Error(headline, stack=stack_of(error), details=(_traceback(report),))
+
+
+def _is_own_fault(error: BaseException) -> bool:
+    """Most errors that end in ddplint's code are the program's, whose calls it passes on or refuses."""
+    trace = error.__traceback__
+    while trace and trace.tb_next:
+        trace = trace.tb_next
+    if not trace or not trace.tb_frame.f_code.co_filename.startswith(OWN_FOLDER):
+        return False
+    is_meant = dis.opname[trace.tb_frame.f_code.co_code[trace.tb_lasti]] in _RAISING_OR_PASSING_ON
+    return isinstance(error, AssertionError) or (isinstance(error, _SLIPS) and not is_meant)
+
+
+def _traceback(report: traceback.TracebackException) -> str:
+    """Without its last lines, which repeat the message."""
+    whole, message = "".join(report.format()), "".join(report.format_exception_only())
+    return without_escapes(whole.removesuffix(message)).rstrip()
 
 
 def _drop_own_frames(report: traceback.TracebackException) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import fcntl
 import json
 import os
 import sys
@@ -46,3 +47,15 @@ class Settings:
 
     def file(self, suffix: str) -> Path:
         return Path(self.stem).with_suffix(suffix)
+
+    def note_alive(self) -> None:
+        """Lasts until this process ends."""
+        fcntl.flock(os.open(self.file(".alive"), os.O_RDONLY | os.O_CREAT), fcntl.LOCK_SH)
+
+    def is_any_alive(self) -> bool:
+        with self.file(".alive").open("a") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+        return False

@@ -10,6 +10,7 @@ import pickle
 from typing import Any
 
 from ddplint.explore.protocol import ShortEpoch
+from ddplint.host import processes
 from ddplint.job_error import JobError
 from ddplint.patches import hub, stand_ins, weight_files
 from ddplint.programs import workers
@@ -23,6 +24,7 @@ from ddplint.verify.wrappers import Wrappers
 
 class AuditedScript(ScriptProcess):
     def __init__(self, settings: Settings) -> None:
+        processes.end_with_parent()
         super().__init__(settings)
         plan, index, cluster, number = pickle.loads(settings.file(".request").read_bytes())
         stand_ins.install(has_gpus=bool(cluster.gpus))

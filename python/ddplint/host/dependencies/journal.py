@@ -11,6 +11,7 @@ A record is a kind, a name and what was seen, each ended by a NUL:
     modules      the same for a folder that an import searched
     variable     an environment variable; the command hashes the value itself
     variables    all with a prefix, which is empty if the job went through them
+    date         the day on which a script that looks at the calendar ran
     interpreter  the program that really ran
     unkeyable    why the answer must not be kept
 

@@ -1,4 +1,4 @@
-"""What a path is, in a line. Must equal `signature` in analyzer/cache/state.cpp."""
+"""What a path is, in a line. Must equal `signature` in sandbox/signature.h."""
 
 from __future__ import annotations
 

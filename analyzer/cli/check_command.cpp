@@ -10,6 +10,7 @@
 #include "support/environment.h"
 #include "support/error.h"
 #include "support/files.h"
+#include "support/saves.h"
 #include "support/watchdog.h"
 
 #include <llvm/ADT/STLExtras.h>
@@ -58,7 +59,8 @@ public:
 
   int run() {
     std::vector<LoadedTarget> loaded = loadConfigured(
-        project_.targets, {.survives_interrupt = !options_.write_baseline && !options_.fix.wanted(),
+        project_.targets, {.survives_interrupt = !options_.write_baseline &&
+                                                 !options_.fix.wanted() && !options_.watch,
                            .preview = std::bind_front(&Checker::preview, this)});
     if (wasInterrupted() &&
         llvm::none_of(loaded, [](const auto &each) { return each.graph.has_value(); }))
@@ -83,6 +85,9 @@ public:
       throw InputError("interrupted");
     return finalCode(exitCode(reports_));
   }
+
+  /// The user's files that each target ran.
+  const std::vector<std::vector<std::string>> &sources() const { return sources_; }
 
 private:
   int finalCode(int code) const { return options_.exit_zero && code == 1 ? 0 : code; }
@@ -146,6 +151,33 @@ private:
   std::vector<std::vector<std::string>> sources_;
 };
 
+/// The configuration is read anew each time. A mistake in it ends only the first round.
+[[noreturn]] void watch(const CheckOptions &options) {
+  const fs::path start = fs::current_path();
+  std::stringbuf report;
+  std::cout.rdbuf(&report); // main() restores the stream, and would write only at the end.
+  openProject(options.project);
+  const fs::path project = fs::current_path();
+  for (;;) {
+    const Saves saves(project);
+    fs::current_path(start);
+    try {
+      Checker checker(options);
+      checker.run();
+      for (const std::vector<std::string> &files : checker.sources())
+        for (const fs::path file : files)
+          saves.add(file.parent_path());
+    } catch (const InputError &error) {
+      std::cerr << "error: " << error.what() << '\n';
+    }
+    if (!writeAll(STDOUT_FILENO, report.view()))
+      throw std::system_error(errno, std::generic_category(), "cannot write to standard output");
+    report.str("");
+    std::cerr << "\nwaiting for changes; Ctrl-C ends\n\n";
+    saves.wait();
+  }
+}
+
 } // namespace
 
 bool wantsColour() {
@@ -155,6 +187,10 @@ bool wantsColour() {
          (isatty(STDOUT_FILENO) != 0 && environmentValue("TERM") != "dumb");
 }
 
-int runCheck(const CheckOptions &options) { return Checker(options).run(); }
+int runCheck(const CheckOptions &options) {
+  if (options.watch)
+    watch(options);
+  return Checker(options).run();
+}
 
 } // namespace ddplint

@@ -13,6 +13,7 @@ struct CheckOptions {
   std::string save_graph;
   bool write_baseline = false;
   bool exit_zero = false;
+  bool watch = false; ///< Check again after each save, until Ctrl-C.
 };
 
 /// Prints the report and returns the exit code.

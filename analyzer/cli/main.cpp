@@ -134,6 +134,10 @@ void addCheckOptions(CLI::App &command, CheckOptions &options) {
       ->capture_default_str();
   command.add_option("--save-graph", options.save_graph,
                      "Also write the target's graph to this .json file");
+  CLI::Option *watch =
+      command.add_flag("--watch", options.watch, "Check again whenever a file is saved");
+  for (const char *writing : {"--fix", "--diff", "--write-baseline", "--save-graph"})
+    watch->excludes(writing);
 }
 
 /// The arguments in CLI11's order, with a `run` command line made into one target.

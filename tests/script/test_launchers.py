@@ -78,6 +78,12 @@ def test_a_batch_script_gets_its_nodes(tmp_path):
 )
 def test_options_of_srun_within_four_nodes(options, nodes, tasks, gpus):
     parsed, command = slurm.parse(shlex.split(f"{options} python -u train.py"))
-    variables = slurm.allocation(parsed, {"SLURM_NNODES": "4", "SLURM_NTASKS_PER_NODE": "2" if "-u" in options else "1"})
+    variables = slurm.allocation(
+        parsed, {"SLURM_NNODES": "4", "SLURM_NTASKS_PER_NODE": "2" if "-u" in options else "1"}
+    )
     assert command == ["python", "-u", "train.py"]
-    assert [variables.get(f"SLURM_{name}") for name in ("NNODES", "NTASKS", "GPUS_ON_NODE")] == [nodes, tasks, gpus]
+    assert [variables.get(f"SLURM_{name}") for name in ("NNODES", "NTASKS", "GPUS_ON_NODE")] == [
+        nodes,
+        tasks,
+        gpus,
+    ]

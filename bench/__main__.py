@@ -6,7 +6,8 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from bench.rows import ROWS, Setup
+from bench.lines import Setup
+from bench.rows import ROWS
 
 
 def main() -> None:

@@ -21,6 +21,7 @@ def _build(file: str) -> tuple[torch.nn.Module, Any]:
 
 def floor(file: str) -> None:
     """Import the libraries, and build the model on the meta device."""
+    sys.path.insert(0, os.path.dirname(file))
     job = runpy.run_path(file)["job"]
     with torch.device("meta"):
         job()

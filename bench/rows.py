@@ -6,74 +6,47 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
-from bench import graphs
+from bench import graphs, launches
+from bench.lines import (
+    CLEAN,
+    DDPLINT,
+    FINDINGS,
+    WORKLOADS,
+    Line,
+    Measured,
+    Setup,
+    at_most,
+    baseline,
+    faster,
+    times,
+)
 from bench.measure import Command, Cost, alternate, run, total_megabytes
 
-DDPLINT = Path(sys.executable).with_name("ddplint")
-WORKLOADS = Path(__file__).with_name("workloads")
-CLEAN, FINDINGS = (0,), (1,)
-"""The exit code that a command must have. One that gave up must not pass for a quick one."""
-Measured = tuple[Command, tuple[int, ...]]
 MANY_JOBS = 20
 ROUNDS_OF_QUICK_COMMANDS = 5
-
-
-class Line(NamedTuple):
-    work: str
-    compared: str
-    measured: str
-    goal: str = ""
-    is_met: bool = True
-
-
-@dataclass(frozen=True)
-class Setup:
-    folder: Path
-    rounds: int
 
 
 def _check(*arguments: str | Path) -> Command:
     return [DDPLINT, "check", "--isolated", *arguments]
 
 
-def _baseline(name: str, file: Path) -> Measured:
-    return [sys.executable, "-m", "bench.baselines", name, file], CLEAN
-
-
-def _times(ours: Cost, theirs: Cost) -> str:
-    return f"{ours.seconds:.3g} s against {theirs.seconds:.3g} s"
-
-
-def _at_most(work: str, compared: str, ours: Cost, theirs: Cost, goal: float) -> Line:
-    ratio = ours.seconds / theirs.seconds
-    return Line(work, compared, f"{ratio:.2f} x ({_times(ours, theirs)})", f"at most {goal} x", ratio <= goal)
-
-
-def _faster(work: str, compared: str, ours: Cost, theirs: Cost, goal: float | None = None) -> Line:
-    ratio = theirs.seconds / ours.seconds
-    measured = f"{ratio:.1f} x faster ({_times(ours, theirs)})"
-    return Line(work, compared, measured, f"at least {goal} x" if goal else "", ratio >= (goal or 0))
-
-
 def against_training(work: str, name: str, setup: Setup) -> Iterator[Line]:
     file = WORKLOADS / name
-    ours, floor = alternate([(_check("--no-cache", file), CLEAN), _baseline("floor", file)], setup.rounds)
-    yield _at_most(work, "the floor", ours, floor, 1.3)
-    yield _faster(work, "the `grad is None` loop", ours, run(*_baseline("loop", file)))
-    yield _faster(work, "two-rank DDP", ours, run(*_baseline("ddp", file)), 15)
+    ours, floor = alternate([(_check("--no-cache", file), CLEAN), baseline("floor", file)], setup.rounds)
+    yield at_most(work, "the floor", ours, floor, 1.3)
+    yield faster(work, "the `grad is None` loop", ours, run(*baseline("loop", file)))
+    yield faster(work, "two-rank DDP", ours, run(*baseline("ddp", file)), 15)
 
 
 def against_floor(
     work: str, name: str, exits: tuple[int, ...], ratio: float, megabytes: int, setup: Setup
 ) -> Iterator[Line]:
-    commands = [(_check("--no-cache", WORKLOADS / name), exits), _baseline("floor", WORKLOADS / name)]
+    commands = [(_check("--no-cache", WORKLOADS / name), exits), baseline("floor", WORKLOADS / name)]
     ours, floor = alternate(commands, setup.rounds)
-    yield _at_most(work, "the floor", ours, floor, ratio)
+    yield at_most(work, "the floor", ours, floor, ratio)
     our_memory, floor_memory = (total_megabytes(*command) for command in commands)
     more = our_memory - floor_memory
     measured = f"{more:+.0f} MB (above {floor_memory:.0f} MB)"
@@ -83,22 +56,22 @@ def against_floor(
 def script(setup: Setup) -> Iterator[Line]:
     file = WORKLOADS / "lora_7b.py"
     ours, floor = alternate(
-        [([DDPLINT, "run", "--no-cache", file], CLEAN), _baseline("floor", file)], setup.rounds
+        [([DDPLINT, "run", "--no-cache", file], CLEAN), baseline("floor", file)], setup.rounds
     )
-    yield _at_most("`run` on a `Trainer` LoRA fine-tune, 7B", "the floor", ours, floor, 3)
+    yield at_most("`run` on a `Trainer` LoRA fine-tune, 7B", "the floor", ours, floor, 3)
 
 
 def cache(setup: Setup) -> Iterator[Line]:
     file = WORKLOADS / "gpt2.py"
     cached = _check("--cache-dir", setup.folder / "cache", file), CLEAN
     first = run(*cached)
-    ours, floor = alternate([cached, _baseline("floor", file)], setup.rounds)
+    ours, floor = alternate([cached, baseline("floor", file)], setup.rounds)
     yield Line(
         "GPT-2, filling the cache",
         "the floor",
-        f"{first.seconds / floor.seconds:.2f} x ({_times(first, floor)})",
+        f"{first.seconds / floor.seconds:.2f} x ({times(first, floor)})",
     )
-    yield _faster("GPT-2, from the cache", "the floor", ours, floor, 100)
+    yield faster("GPT-2, from the cache", "the floor", ours, floor, 100)
 
 
 def many_jobs(setup: Setup) -> Iterator[Line]:
@@ -106,13 +79,13 @@ def many_jobs(setup: Setup) -> Iterator[Line]:
     together = _check("--no-cache", *files)
     one, ours = run(_check("--no-cache", files[0]), CLEAN), run(together, CLEAN)
     work, cores = f"{MANY_JOBS} GPT-2 jobs in one command", os.sched_getaffinity(0)
-    yield _faster(work, f"{MANY_JOBS} times one job", ours, Cost(one.seconds * MANY_JOBS, 0))
+    yield faster(work, f"{MANY_JOBS} times one job", ours, Cost(one.seconds * MANY_JOBS, 0))
     on_one_core = run(["taskset", "--cpu-list", str(min(cores)), *together], CLEAN)
-    yield _faster(f"{work}, on {len(cores)} cores", "the same on one core", ours, on_one_core)
+    yield faster(f"{work}, on {len(cores)} cores", "the same on one core", ours, on_one_core)
 
 
 def _growth(work: str, smaller: str, small: Cost, large: Cost) -> Iterator[Line]:
-    yield _at_most(work, smaller, large, small, 12)
+    yield at_most(work, smaller, large, small, 12)
     ratio = large.largest_megabytes / small.largest_megabytes
     measured = f"{ratio:.1f} x ({large.largest_megabytes:.0f} MB against {small.largest_megabytes:.0f} MB)"
     yield Line(work, f"the memory of {smaller}", measured, "at most 12 x", ratio <= 12)
@@ -125,7 +98,7 @@ def nodes(setup: Setup) -> Iterator[Line]:
         commands.append((_check(path), FINDINGS))
     importing, small, large = alternate(commands, ROUNDS_OF_QUICK_COMMANDS)
     yield from _growth("A graph of 1,000,000 nodes", "100,000", small, large)
-    yield _at_most("A graph of 1,000,000 nodes", "`import torch`", large, importing, 1)
+    yield at_most("A graph of 1,000,000 nodes", "`import torch`", large, importing, 1)
 
 
 def branches(setup: Setup) -> Iterator[Line]:
@@ -142,11 +115,11 @@ def branches(setup: Setup) -> Iterator[Line]:
 
 def archive(setup: Setup) -> Iterator[Line]:
     file = setup.folder / "resnet50.pt"
-    run(*_baseline("save_resnet", file))
+    run(*baseline("save_resnet", file))
     check = _check("--no-cache", file), CLEAN
     run(*check)  # The reader is compiled once for each torch.
-    ours, step = alternate([check, _baseline("archive_step", file)], setup.rounds)
-    yield _faster("A scripted ResNet-50", "loading it and one step", ours, step, 1)
+    ours, step = alternate([check, baseline("archive_step", file)], setup.rounds)
+    yield faster("A scripted ResNet-50", "loading it and one step", ours, step, 1)
 
 
 ROWS: dict[str, Callable[[Setup], Iterator[Line]]] = {
@@ -156,6 +129,9 @@ ROWS: dict[str, Callable[[Setup], Iterator[Line]]] = {
     "mixtral": partial(against_floor, "Mixtral, 47B, 2,048 tokens", "mixtral_47b.py", CLEAN, 3, 600),
     "m2m100": partial(against_floor, "M2M100 with LayerDrop", "m2m100.py", FINDINGS, 3, 600),
     "script": script,
+    "launch": launches.whole,
+    "watch": launches.watch,
+    "crash": launches.crash,
     "cache": cache,
     "many": many_jobs,
     "nodes": nodes,

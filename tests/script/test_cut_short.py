@@ -72,11 +72,11 @@ def test_a_finding_outlasts_the_end_of_the_run(statement, reason, tmp_path):
 
 def test_a_timeout_keeps_the_steps_before_it(tmp_path):
     (tmp_path / "job.py").write_text(
-        "import itertools, select, torch\n"
+        "import itertools, threading, torch\n"
         "def job():\n"
-        "    net, waits = torch.nn.Linear(2, 2), itertools.chain([0, 0], itertools.repeat(1000))\n"
+        "    net, wait = torch.nn.Linear(2, 2), itertools.chain([0, 0], itertools.repeat(1000))\n"
         "    net.spare = torch.nn.Linear(2, 2)\n"
-        "    return net, lambda model: (select.select([], [], [], next(waits)), model(torch.ones(2)))[1].sum()\n"
+        "    return net, lambda ddp: ddp(torch.ones(2)).sum() * threading.Event().wait(next(wait))\n"
     )
     done = ddplint("check", "--no-cache", "--timeout", "4", "job.py", cwd=tmp_path)
     assert done.returncode == 1

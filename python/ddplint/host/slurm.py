@@ -10,9 +10,12 @@ import re
 import shlex
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from ddplint.folders import OWN_FOLDER
+from ddplint.host import sandbox
+from ddplint.programs.settings import Settings
 
 _JOB = "1"
 _HOST = "localhost"
@@ -106,10 +109,20 @@ def _sbatch(words: list[str]) -> int:
     script = options.get("wrap") or (Path(rest[0]).read_text(errors="replace") if rest else sys.stdin.read())
     options = _directives(script) | options
     shell = script.splitlines()[0][2:].split() if script.startswith("#!") else ["/bin/sh"]
-    command = [*shell, os.path.abspath(rest[0]), *rest[1:]] if rest else [*shell, "-c", script]
+    with tempfile.NamedTemporaryFile("w", errors="replace", delete=False) as copy:
+        copy.write(script)  # The client may move its own.
     print(_JOB if "parsable" in options else f"Submitted batch job {_JOB}", flush=True)
+    Settings.inherited().note_alive()
+    # submitit hands the job its work only once `sbatch` has returned.
+    if "wait" not in options and os.fork():
+        return 0
+    log = os.open(sandbox.view().with_suffix(".log"), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    for stream in (1, 2):
+        os.dup2(log, stream)
     variables = {**os.environ, **allocation(options, {})}
-    return subprocess.call(command, env=variables, cwd=options.get("chdir"), stdout=sys.stderr)
+    if status := subprocess.call([*shell, copy.name, *rest[1:]], env=variables, cwd=options.get("chdir")):
+        print(f"sbatch: the job ended with status {status}")
+    return status
 
 
 def _srun(words: list[str]) -> int:

@@ -10,7 +10,7 @@ import torch
 
 from ddplint.observe import history, operators, portions, routes, taint
 from ddplint.observe.call import Call
-from ddplint.observe.hollow import Hollow
+from ddplint.observe.hollow import Hollow, NeedsGpu
 from ddplint.observe.layouts import TAKES_MASKS
 from ddplint.observe.operator_names import named
 from ddplint.observe.operators import Operator
@@ -23,6 +23,7 @@ from ddplint.patches.torch_private import DispatchMode, in_fake_mode, no_functio
 _COMPARISONS = named("lt le gt ge eq ne")
 _DIVISIONS = named("remainder fmod div floor_divide")
 _SCALINGS = named("mul_ div_ _foreach_mul_ _foreach_div_")
+_BLANK = named("empty empty_like empty_strided new_empty new_empty_strided zeros zeros_like new_zeros")
 _SELECTIONS = named("argmax argmin topk sort max min nonzero multinomial kthvalue")
 
 
@@ -37,6 +38,8 @@ class ValueMode(DispatchMode):
         self.notes_reads = False
         self.state_read: set[int] = set()
         """The ids of the `Facts` of the state that operators have read while `notes_reads` was set."""
+        self.on_left_out: Callable[[], None] = lambda: None
+        """A kernel that needs a GPU was not run."""
         self.is_in_model: Callable[[], bool] = lambda: False
         self.drawing_on: Callable[[int | None], contextlib.AbstractContextManager[Any]]
         self.drawing_on = contextlib.nullcontext
@@ -88,9 +91,9 @@ class ValueMode(DispatchMode):
         if op.is_seeded:
             with self.drawing_on(device):
                 stream = self.draws.stream(call.arguments()) if is_draw else 0
-                result = self.hollow.run(call)
+                result = self._run(call)
         else:
-            result = self.hollow.run(call)
+            result = self._run(call)
 
         bits = self._read(call)
         if op.reveals_values:
@@ -107,7 +110,7 @@ class ValueMode(DispatchMode):
             routed = routes.observe(self.variation, call.arguments(), result) if bits & taint.DATA else 0
         for output in fresh:
             facts = taint.facts(output)
-            facts.device = device
+            facts.device, facts.is_blank = device, op.key in _BLANK
             _spread(op, output, facts, bits if output.is_floating_point() else bits | routed)
         for target in call.targets:
             facts = taint.facts(target)
@@ -122,6 +125,19 @@ class ValueMode(DispatchMode):
             portions.spread(call, fresh)
         return result
 
+    def _run(self, call: Call) -> Any:
+        try:
+            return self.hollow.run(call)
+        except NotImplementedError as error:
+            has_kernel = call.func.has_kernel_for_dispatch_key
+            is_for_gpu = has_kernel(torch.DispatchKey.CUDA) and not has_kernel(torch.DispatchKey.CPU)
+            if not (is_for_gpu or isinstance(error, NeedsGpu)):
+                raise
+            if (result := self.hollow.invent(call)) is NotImplemented:
+                raise
+        self.on_left_out()
+        return result
+
     def _read(self, call: Call) -> int:
         bits = 0
         for facts in call.read_facts:
@@ -132,6 +148,7 @@ class ValueMode(DispatchMode):
 
     def _note_write(self, target: torch.Tensor) -> None:
         facts = taint.facts(target)
+        facts.is_blank = False
         if facts.watch is not None and not facts.watch.counts:  # It no longer holds the draw.
             facts.watch = None
         if facts.is_state and not self.is_updating:

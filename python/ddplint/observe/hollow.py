@@ -51,6 +51,10 @@ class TooLarge(Exception):
     """An operator needs the values of a tensor that is too large to have any."""
 
 
+class NeedsGpu(NotImplementedError):
+    """An operator's own code launches a kernel that only a GPU can run."""
+
+
 def is_hollow(tensor: torch.Tensor) -> bool:
     return taint.facts(tensor).hollow
 
@@ -90,6 +94,26 @@ class Hollow:
         self._write(call)
         written = tuple(call.arguments()[name] for name in call.op.written)
         return None if not call.op.returns else written[0] if call.op.returns == 1 else written
+
+    def invent(self, call: Call) -> Any:
+        """For an operator that has no kernel here. Its results are laid out by its fake implementation."""
+        signature = signature_of(call)
+        if call.op.returns and signature.results is None:
+            return NotImplemented
+        digests = _one_for_each(
+            history_of(call, signature), len(flatten(signature.results)) + len(call.targets)
+        )
+        for target in call.targets:
+            if is_hollow(target):
+                history.note_write(target, taint.facts(target), next(digests))
+            else:
+                target.copy_(self._values(layout_of(target), next(digests), Range.NONNEGATIVE))
+        result = rebuild(
+            signature.results, lambda layout: self._make(layout, next(digests), Range.NONNEGATIVE)
+        )
+        for tensor in (*taint.tensors_in([result]), *call.targets):
+            taint.add(tensor, taint.INVENTED)
+        return result
 
     def filled(self, like: torch.Tensor, value: float) -> torch.Tensor:
         with unobserved():

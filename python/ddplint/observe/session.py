@@ -36,7 +36,7 @@ from ddplint.observe.strategies import Strategies
 from ddplint.observe.untraced import untraced
 from ddplint.observe.variation import Variation
 from ddplint.observe.wrappers import Wrappers
-from ddplint.patches import compiling, lightning, registry, stand_ins, threads, torch_private
+from ddplint.patches import compiling, kernels, lightning, registry, stand_ins, threads, torch_private
 from ddplint.programs import errors, workers
 from ddplint.programs.program import Program
 from ddplint.world.devices import devices
@@ -95,6 +95,8 @@ class Session:
         self.strategies.on_forward = self._on_forward
         self.runs.on_unrecorded = self.strategies.on_early_backward
         workers.install()
+        self.values.on_left_out = lambda: self.recorder.note(Gap("stand_in", kernels.NOTE))
+        kernels.install(self.values.on_left_out)
         torch_private.skip_truncated_normal(is_hollow)
         torch_private.wrap_optimizer_steps(self._update)
         for caveat in isolation.caveats():

@@ -37,8 +37,8 @@ Place = tuple[int, ...]
 
 class Facts:
     __slots__ = (
-        "bits", "changed_at", "device", "history", "hollow", "is_fixed", "is_freed", "is_state",
-        "nonnegative", "parts", "place", "portions", "watch", "written_at",
+        "bits", "changed_at", "device", "history", "hollow", "is_blank", "is_fixed", "is_freed",
+        "is_state", "nonnegative", "parts", "place", "portions", "watch", "written_at",
     )  # fmt: skip
 
     def __init__(self) -> None:
@@ -52,6 +52,8 @@ class Facts:
         """Told what a draw or a counter is compared with."""
         self.written_at: Stack | None = None
         """Where a gradient was changed in place by something that differs between ranks."""
+        self.is_blank = False
+        """It was made empty or of zeros, and nothing has written to it since."""
         self.is_fixed = False
         """A made-up input that is the same in every step and on every rank, and so is not data."""
         self.device: int | None = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import linecache
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -96,8 +97,11 @@ def _constant(answer: Any) -> Callable[..., Any]:
 
 
 def _is_cuda(tensor: torch.Tensor) -> bool:
-    """A library asks so as to choose a kernel, and must choose the CPU's."""
-    return is_user_code(sys._getframe(1).f_code.co_filename) and taint.facts(tensor).device != taint.HOST
+    """A library asks so as to choose a kernel, and must choose the CPU's, unless it has only one."""
+    frame = sys._getframe(1)
+    file = frame.f_code.co_filename
+    insists = not is_machinery(file) and linecache.getline(file, frame.f_lineno).lstrip().startswith("assert")
+    return (insists or is_user_code(file)) and taint.facts(tensor).device != taint.HOST
 
 
 def _install_accelerator() -> None:

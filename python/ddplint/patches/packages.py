@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ddplint.patches import flash_attention, quantized
+from ddplint.patches import flash_attention, quantized, xformers
 
 
 class _Distribution(importlib.metadata.Distribution):
@@ -44,4 +44,6 @@ class _Packages(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
 
 def install(note: Callable[[str], None]) -> None:
-    sys.meta_path.insert(0, _Packages({**flash_attention.modules(note), **quantized.modules(note)}))
+    sys.meta_path.insert(
+        0, _Packages({**flash_attention.modules(note), **quantized.modules(note), **xformers.modules(note)})
+    )

@@ -107,6 +107,11 @@ def unobserved() -> Iterator[None]:
         yield
 
 
+def is_dispatch_observed() -> bool:
+    """False inside an operator, whose own work no dispatch mode sees."""
+    return bool(torch._C._len_torch_dispatch_stack())
+
+
 def schema(operator: Any) -> Any:
     return operator._schema
 

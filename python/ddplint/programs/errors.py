@@ -40,8 +40,8 @@ _MISSING_DATA = (
     "the script at a small sample with the same layout, or use its option for synthetic data."
 )
 _CUDA_ONLY = (
-    "That needs a CUDA-only kernel for which ddplint has no stand-in. Choose the script's plain torch "
-    "implementation for the check."
+    "That needs a CUDA-only kernel, and ddplint cannot tell the shapes of its results. Choose the script's "
+    "plain torch implementation for the check, or give the operator a `torch.library.register_fake`."
 )
 _NOT_INSTALLED = "Install it, or let --python name the environment that you train in."
 _HINTS = {

@@ -1,0 +1,90 @@
+"""The rows for `run`: a whole launch of eight ranks under each framework."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pty
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from bench.lines import DDPLINT, FINDINGS, WORKLOADS, Line, Setup, at_most, baseline, faster
+from bench.measure import Command, Cost, alternate, run
+
+LAUNCHES = WORKLOADS / "launches"
+FRAMEWORKS = {
+    "torch": "plain torch",
+    "accelerate": "accelerate",
+    "trainer": "`Trainer`",
+    "lightning": "Lightning",
+}
+_WAITING = b"waiting for changes"
+
+
+def _run(script: Path, *options: str | Path) -> Command:
+    return [DDPLINT, "run", "--isolated", *options, "--nproc-per-node", "8", script]
+
+
+@contextlib.contextmanager
+def _on_terminal(command: Command, folder: Path) -> Iterator[Callable[[bytes], Cost]]:
+    """Gives a function that waits until the terminal shows a text, and says how long that took."""
+    terminal, its_end = pty.openpty()
+    variables = os.environ | {"TERM": "xterm"}
+    process = subprocess.Popen(command, cwd=folder, env=variables, stdout=its_end, stderr=its_end)
+    os.close(its_end)
+
+    def wait_for(text: bytes) -> Cost:
+        start, shown = time.perf_counter(), b""
+        while text not in shown:
+            shown += os.read(terminal, 1 << 16)  # Raises if the command ends first.
+        return Cost(time.perf_counter() - start, 0)
+
+    try:
+        yield wait_for
+    finally:
+        process.terminate()
+        process.wait()
+        os.close(terminal)
+
+
+def whole(setup: Setup) -> Iterator[Line]:
+    ratios = []
+    for name, framework in FRAMEWORKS.items():
+        script, work = LAUNCHES / f"with_{name}.py", f"`run`, M2M100 on 8 ranks, {framework}"
+        ours, floor = alternate(
+            [(_run(script, "--no-cache"), FINDINGS), baseline("floor", script)], setup.rounds
+        )
+        ratios.append(ours.seconds / floor.seconds)
+        yield at_most(work, "the floor", ours, floor, 3)
+        with _on_terminal(_run(script, "--no-cache"), setup.folder) as wait_for:
+            yield at_most(f"{work}: the first finding", "the floor", wait_for(b"so far: "), floor, 1.3)
+        cached = _run(script, "--cache-dir", setup.folder / "cache"), FINDINGS
+        run(*cached)
+        yield faster(f"{work}: from the cache", "the floor", alternate([cached], setup.rounds)[0], floor, 50)
+    median = statistics.median(ratios)
+    yield Line("`run`, the median of the four", "the floor", f"{median:.2f} x", "at most 2 x", median <= 2)
+
+
+def watch(setup: Setup) -> Iterator[Line]:
+    folder = shutil.copytree(LAUNCHES, setup.folder / "project")
+    script, model = folder / "with_torch.py", folder / "layer_drop.py"
+    with _on_terminal(_run(script, "--watch", "--no-cache"), folder) as wait_for:
+        wait_for(_WAITING)
+        model.write_text(model.read_text().replace("use_cache=False", "use_cache=False, dropout=0.2"))
+        ours = wait_for(_WAITING)
+    yield at_most(
+        "`run --watch`, after an edit to the model", "the floor", ours, run(*baseline("floor", script)), 0.3
+    )
+
+
+def crash(setup: Setup) -> Iterator[Line]:
+    launch: Command = ["--nproc-per-node", "2", LAUNCHES / "tiny.py"]
+    ours: Command = [DDPLINT, "run", "--isolated", "--no-cache", *launch]
+    real: Command = [sys.executable, "-m", "torch.distributed.run", "--standalone", *launch]
+    costs = alternate([(ours, FINDINGS), (real, (1,))], setup.rounds)
+    yield at_most("`run`, a tiny model that crashes at once", "two Gloo ranks", costs[0], costs[1], 1)

@@ -1,0 +1,28 @@
+"""Kernels that need a GPU are left out, and gradient flows as it would."""
+
+import subprocess
+import sysconfig
+
+from script.running import SCRIPTS, run
+
+EXTENSION = """
+#include <Python.h>
+static PyObject *reduce(PyObject *self, PyObject *args) {
+  return PyErr_Format(PyExc_RuntimeError, "input must be a CUDA tensor");
+}
+static PyMethodDef functions[] = {
+    {"reduce", reduce, METH_VARARGS, "reduce(arg0: torch.Tensor, arg1: torch.Tensor) -> None\\n"}, {0}};
+static PyModuleDef module = {PyModuleDef_HEAD_INIT, "native_kernels", 0, -1, functions};
+PyMODINIT_FUNC PyInit_native_kernels(void) { return PyModule_Create(&module); }
+"""
+"""What pybind11 makes of a CUDA extension, which itself would take a minute to compile."""
+
+
+def test_triton_extensions_operators_xformers_and_fused_optimizers(tmp_path):
+    compiler = ["gcc", "-shared", "-fPIC", f"-I{sysconfig.get_path('include')}", "-xc", "-"]
+    subprocess.run([*compiler, "-o", tmp_path / "native_kernels.so"], input=EXTENSION, text=True, check=True)
+    code, report = run(SCRIPTS / "kernels.py", 8, 16384, cwd=tmp_path, PYTHONPATH=str(tmp_path))
+    assert code == 1, report
+    idle = [each["name"] for each in report["parameters"] if each["gradient"] != "always"]
+    assert idle == ["0.norm.shift", "1.norm.shift"], report["verdicts"]
+    assert any("kernels that need a GPU" in caveat["message"] for caveat in report["caveats"])

@@ -162,6 +162,10 @@ const Choice *firstChoice(const Variation::Source &source, const StepGroups &gro
   return nullptr;
 }
 
+bool isTest(const Variation::Source &source) {
+  return source.outcomes.contains("true") || source.outcomes.contains("false");
+}
+
 /// A clock that only one side had steered, or else the varying value nearest above the branch.
 /// One from elsewhere counts only if the groups disagree on it.
 const Choice *findCause(const Graph &graph, const Variation &variation, const StepGroups &groups,
@@ -179,9 +183,10 @@ const Choice *findCause(const Graph &graph, const Variation &variation, const St
              groups.has(0, each.first) != groups.has(1, each.first);
     });
     const int distance = linesAbove(graph, source.site, target);
-    // Every loop reads its counter, and many a line the rank, so being above the test says nothing.
-    const bool is_everywhere =
-        choice->source == Choice::Source::step || choice->source == Choice::Source::rank;
+    // Every loop reads its counter, and many a line tests the rank, so being above the test says
+    // nothing.
+    const bool is_everywhere = choice->source == Choice::Source::step ||
+                               (choice->source == Choice::Source::rank && isTest(source));
     if ((is_clock && !is_steered) || (is_everywhere && !differs && distance > 0))
       continue;
     if (const std::tuple rank{!is_clock, distance, !differs}; rank < best_rank) {

@@ -14,14 +14,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+import torch.distributed as dist
 
 from ddplint.explore.protocol import Gap, ParameterKey
 from ddplint.folders import OWN_FOLDER
 from ddplint.host import processes
 from ddplint.observe import outputs
 from ddplint.observe.dispatch_mode import ValueMode
-from ddplint.observe.recorder import Recorder
 from ddplint.observe.sites import Frame, Stack, is_machinery
+from ddplint.observe.wrappers import Wrappers
 from ddplint.patches import compiling, registry, torch_private
 from ddplint.patches.compiling import Compiled
 from ddplint.patches.torch_private import unobserved
@@ -45,8 +46,8 @@ class _Trace:
 
 
 class CompiledCalls:
-    def __init__(self, recorder: Recorder, values: ValueMode, modes: contextlib.ExitStack) -> None:
-        self.recorder, self.values, self.modes = recorder, values, modes
+    def __init__(self, wrappers: Wrappers, values: ValueMode, modes: contextlib.ExitStack) -> None:
+        self.wrappers, self.recorder, self.values, self.modes = wrappers, wrappers.recorder, values, modes
         self._traces: dict[Compiled, dict[Any, _Trace]] = {}
         self._is_inside = False
 
@@ -60,11 +61,13 @@ class CompiledCalls:
                 "torch.compile was followed where it changes the gradients' flow; nothing was compiled",
             )
         )
-        if (
-            compiled.options.get("fullgraph")
-            and (trace := self._trace(compiled, None, args, kwargs)).graph_break
-        ):
-            raise GraphBreak(trace.graph_break, trace.stack, compiled.stack)
+        if compiled.options.get("fullgraph"):
+            trace = self._trace(compiled, None, args, kwargs)
+            if trace.graph_break:
+                raise GraphBreak(trace.graph_break, trace.stack, compiled.stack)
+            if trace.failure:
+                message = f"fullgraph=True was not tried, since Dynamo could not be followed: {trace.failure}"
+                recorder.note(Gap("not_reached", message, compiled.stack))
         self._is_inside, recorder.reads_in_call = True, set()
         try:
             result = compiled.subject(*args, **kwargs)
@@ -114,6 +117,12 @@ class CompiledCalls:
         self.modes.close()
         registry.undo()
         instrument.switch_off()
+        for wrapper in self.wrappers.built if compiled.options.get("fullgraph") else ():
+            # Dynamo stops at the real ones, which are C++, and so never calls them.
+            wrapper.logger, wrapper.reducer = (
+                dist.Logger.__new__(dist.Logger),
+                dist.Reducer.__new__(dist.Reducer),
+            )
         del os.environ["TORCHDYNAMO_DISABLE"]
         args, kwargs = torch_private.tree_map(plain, (args, kwargs))
         compiling.listener.call = lambda inner, args, kwargs: inner.subject(*args, **kwargs)

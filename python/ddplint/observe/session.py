@@ -88,7 +88,7 @@ class Session:
         self.wrappers.on_wrap, self.wrappers.on_call = self._on_wrap, self._on_call
         self.wrappers.on_refusal = self.stop
         stand_ins.listener.note, stand_ins.listener.refuse = self.recorder.note, self.world.refuse
-        compiling.listener.call = CompiledCalls(self.recorder, self.values, self.modes).call
+        compiling.listener.call = CompiledCalls(self.wrappers, self.values, self.modes).call
         for part in (self.world, self.assignments, self.wrappers, self.runs, lightning, threads):
             part.install()
         self.strategies.install(program)

@@ -110,7 +110,7 @@ class _Passes:
 
     def _note_coverage(self, done: Pass) -> None:
         coverage = self.writer.coverage
-        coverage["ended"] |= done.has_ended
+        coverage["ended"] |= done.has_ended and not done.has_failed
         if done.last and (done.by_epochs or not done.schedule.has_jumped):
             begun = done.last.records[0].progress.epoch + 1
             coverage["epochs"] = max(coverage["epochs"], begun - (not done.has_ended))

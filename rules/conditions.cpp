@@ -166,8 +166,9 @@ bool isTest(const Variation::Source &source) {
   return source.outcomes.contains("true") || source.outcomes.contains("false");
 }
 
-/// A clock that only one side had steered, or else the varying value nearest above the branch.
-/// One from elsewhere counts only if the groups disagree on it.
+/// A clock that only one side had steered or a loop whose length differs by rank, or else the
+/// varying value nearest above the branch. One from elsewhere counts only if the groups disagree on
+/// it.
 const Choice *findCause(const Graph &graph, const Variation &variation, const StepGroups &groups,
                         Id target) {
   const Choice *best = nullptr;
@@ -178,6 +179,8 @@ const Choice *findCause(const Graph &graph, const Variation &variation, const St
       continue;
     const bool differs = ownOutcomes(source, groups) != std::array{false, false};
     const bool is_clock = choice->source == Choice::Source::clock;
+    const bool is_loop_length = choice->source == Choice::Source::rank &&
+                                choice->evidence == Choice::Evidence::proven && differs;
     const bool is_steered = llvm::any_of(source.choices, [&](const auto &each) {
       return each.second->evidence == Choice::Evidence::steered &&
              groups.has(0, each.first) != groups.has(1, each.first);
@@ -189,7 +192,7 @@ const Choice *findCause(const Graph &graph, const Variation &variation, const St
                                (choice->source == Choice::Source::rank && isTest(source));
     if ((is_clock && !is_steered) || (is_everywhere && !differs && distance > 0))
       continue;
-    if (const std::tuple rank{!is_clock, distance, !differs}; rank < best_rank) {
+    if (const std::tuple rank{!is_clock && !is_loop_length, distance, !differs}; rank < best_rank) {
       best_rank = rank;
       best = choice;
     }

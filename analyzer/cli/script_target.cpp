@@ -4,6 +4,7 @@
 #include "cli/progress.h"
 #include "cli/python_command.h"
 #include "graph/graph_file.h"
+#include "judge/judge.h"
 #include "support/environment.h"
 #include "support/error.h"
 #include "support/files.h"
@@ -74,6 +75,19 @@ bool mayBeBadLuck(const Gap &gap) {
   return gap.kind == Gap::Kind::stopped || gap.kind == Gap::Kind::raised;
 }
 
+/// The answer has a graph on each line. The report is of the first launch that is not clean.
+Graph chooseLaunch(llvm::StringRef answer) {
+  llvm::SmallVector<llvm::StringRef> lines;
+  answer.split(lines, '\n', -1, false);
+  for (std::size_t index = 0;; ++index) {
+    Graph graph = parseGraph(lines.empty() ? "" : lines[index].str());
+    graph.coverage.launch = static_cast<int>(index) + 1;
+    graph.coverage.launches = static_cast<int>(lines.size());
+    if (index + 1 >= lines.size() || exitCode({buildReport("", graph, Setting::plain)}) != 0)
+      return graph;
+  }
+}
+
 } // namespace
 
 std::string shellWords(const std::vector<std::string> &words) {
@@ -112,7 +126,7 @@ Graph captureScript(const LoadedTarget &script, const TargetOptions &options,
   const bool is_trial = !script.overlay.empty();
   if (const auto answer =
           is_trial || !options.script_log.empty() ? std::nullopt : cache.find(script.target))
-    return parseGraph(*answer);
+    return chooseLaunch(*answer);
 
   Sandbox sandbox;
   const std::string log = sandbox.stem(0) + ".log";
@@ -129,7 +143,7 @@ Graph captureScript(const LoadedTarget &script, const TargetOptions &options,
   if (!options.script_log.empty() && !is_trial && fs::exists(log))
     writeFile(options.script_log, readFile(log));
   const std::string answer = sandbox.answer(0);
-  Graph graph = parseGraph(answer);
+  Graph graph = chooseLaunch(answer);
   if (!reads.empty() && llvm::none_of(graph.gaps, mayBeBadLuck))
     cache.store(script.target, answer, reads);
   return graph;

@@ -232,8 +232,13 @@ private:
         mine.peer != kNone ? std::vector{mine.peer} : membersOf(graph_, mine.group);
     llvm::erase_if(missing, has_joined);
     const auto gone = llvm::find_if(missing, [&](Id rank) { return awaitedBy(rank) == nullptr; });
-    if (gone == missing.end() && !missing.empty())
-      return disagreement(call, *awaitedBy(missing.front()));
+    if (gone == missing.end() && !missing.empty()) {
+      const Call &other = *awaitedBy(missing.front());
+      Failure failure = disagreement(call, other);
+      if (other.exchange->call.group != mine.group) // No group sees calls that differ.
+        failure.kind = Failure::Kind::hang;
+      return failure;
+    }
     return {.kind = Failure::Kind::hang,
             .rank = call.rank,
             .other = gone != missing.end() ? *gone : peerOf(call.rank, mine),

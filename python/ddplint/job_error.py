@@ -3,3 +3,7 @@
 
 class JobError(Exception):
     """The target cannot be captured; the message tells the user why."""
+
+
+class NothingTrained(JobError):
+    """The script ended without a backward, as one that only evaluates does."""

@@ -62,3 +62,37 @@ def test_the_sound_form_is_clean_on_many_ranks(tmp_path):
     code, report = run("--nnodes=128", "--nproc-per-node=8", LAUNCHES / "faults.py", "none", cwd=tmp_path)
     assert (code, results(report)[0]) == (0, "ok")
     assert (report["coverage"]["ranks"], report["coverage"]["ended"]) == (1024, True)
+
+
+TWO_PHASES = """
+import sys, torch, torch.distributed as dist
+
+def train(rank, phase):
+    dist.init_process_group("gloo", "tcp://127.0.0.1:29500", rank=rank, world_size=2)
+    net = torch.nn.Linear(2, 2)
+    if phase == "second":
+        net.load_state_dict(torch.load("first.pt"))
+        net.spare = torch.nn.Linear(2, 2)  # second
+    model = torch.nn.parallel.DistributedDataParallel(net)
+    for _ in range(3):
+        model(torch.ones(2)).sum().backward()
+    if rank == 0:
+        torch.save(net.state_dict(), f"{phase}.pt")
+
+if sys.argv[1:]:
+    import os
+    train(int(os.environ["RANK"]), sys.argv[1])
+else:
+    for phase in ("first", "second"):
+        torch.multiprocessing.spawn(train, (phase,), nprocs=2)
+"""
+
+
+@pytest.mark.parametrize(
+    "command", ["python train.py", "torchrun train.py first && torchrun train.py second"]
+)
+def test_a_second_launch_is_checked_with_the_files_of_the_first(command, tmp_path):
+    (tmp_path / "train.py").write_text(TWO_PHASES)
+    code, report = run("--", "sh", "-c", command, cwd=tmp_path)
+    assert (code, report["coverage"]["launch"]) == (1, 2)
+    assert shown_lines(report["findings"][0])[0].endswith("# second")

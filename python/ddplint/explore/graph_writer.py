@@ -27,7 +27,7 @@ class GraphWriter:
         self.short_epochs: list[Fields] = []
         """Once this is set, the steps that are added are those of shortened epochs."""
         self.owners: dict[str, Owner] = {}
-        self.coverage = {"ended": False, "epochs": 0}
+        self.coverage: Fields = {"ended": False, "epochs": 0}
         self._ranks = len(layout.ranks)
         self._state_ids = itertools.count()
         self.starts = self.new_states()
@@ -59,7 +59,7 @@ class GraphWriter:
         pairing = str(len(self._steps))
         for rank, record in enumerate(records):
             self._merge_tables(record)
-            choices = list(_choices(record, trial.plan(rank)))
+            choices = [*_choices(record, trial.plan(rank)), *_unequal_loops(record, records)]
             # Each rank's values came from the others', so only these steps belong together.
             if self._ranks > 1:
                 choices.append({"source": "exchange", "outcome": pairing, "by_rank": False})
@@ -219,6 +219,13 @@ def _is_closing(record: Record) -> bool:
 
 def _printable(path: str) -> str:
     return path.encode(errors="replace").decode()
+
+
+def _unequal_loops(record: Record, records: list[Record]) -> Iterator[Fields]:
+    for site, rounds in record.progress.ranges.items():
+        if any(other.progress.ranges.get(site, rounds) != rounds for other in records):
+            choice = {"source": "rank", "evidence": "proven", "by_step": False}
+            yield {**choice, "site": Stack((site,)), "outcome": f"{rounds} rounds"}
 
 
 def _choices(record: Record, plan: Plan) -> Iterator[Fields]:

@@ -46,6 +46,6 @@ def _begin(job: Job, stem: Path, draws: PythonDraws, deadline: float) -> str:
     dependencies.begin_job(stem.with_suffix(".reads"))
     alone = Layout(size=2, ranks_per_node=2, ranks=(0,))
     result = scheduler.explore(JOB, alone, torch.__version__, deadline, job.weights == "auto")
-    if isinstance(result, str):
-        return result
+    if isinstance(result, scheduler.Explored):
+        return result.graph
     processes.end_after(functools.partial(job_rank.serve, job, result, draws))

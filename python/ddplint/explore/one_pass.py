@@ -17,7 +17,7 @@ from ddplint.explore.ranks import MAX_STEPS_AHEAD, RankRaised, Ranks
 from ddplint.explore.schedule import Caution, Schedule
 from ddplint.explore.trials import Trial
 from ddplint.host import interim
-from ddplint.job_error import JobError
+from ddplint.job_error import JobError, NothingTrained
 from ddplint.observe.sites import Frame, Stack
 
 WARM_UP_STEPS = 3
@@ -116,7 +116,7 @@ class Pass:
             return None
         if not self.last and not self.by_epochs:
             if not error and all(record.idle and not record.is_stalled for record in records):
-                raise JobError(records[0].idle)
+                raise NothingTrained(records[0].idle)
             if any(decision.invented for record in records for decision in record.decisions.values()):
                 self._ask_for_real_weights(records[0].hollow_elements)
             self.writer.owners = self.ranks.owners()

@@ -209,6 +209,8 @@ class Progress:
     epoch: int = -1
     horizon: int | None = None
     """The last tick of the loops that it is in, if they tell."""
+    ranges: dict[Frame, int | None] = field(default_factory=dict)
+    """The length of each loop over a range that it is in."""
     loaders: dict[LoaderName, LoaderFacts] = field(default_factory=dict)
     backwards: int = 0
 

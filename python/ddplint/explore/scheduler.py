@@ -31,9 +31,15 @@ class Assignment(NamedTuple):
     real_weights: bool
 
 
+class Explored(NamedTuple):
+    graph: str
+    has_ended: bool = False
+    """The last pass ran to the script's end, and has left its files."""
+
+
 def explore(
     manner: Manner, layout: Layout, torch_version: str, deadline: float, may_use_real_weights: bool = False
-) -> Assignment | str:
+) -> Assignment | Explored:
     """Returns the graph in the calling process, and an assignment in each rank that it forks."""
     files, real_weights = Snapshot(), False
     passes = _Passes(GraphWriter(layout, manner.front_end, torch_version))
@@ -48,13 +54,15 @@ def explore(
             current.run()
             if not passes.plan_next(current):
                 ranks.kill()
-                return passes.writer.text()
+                return Explored(
+                    passes.writer.text(), not current.has_failed and passes.writer.coverage["ended"]
+                )
         except CutShort as cut:
             ranks.kill()
             if not (reached := passes.writer if passes.writer.step_count else before_restart):
                 raise
             reached.note(cut.gap(current.activity))
-            return reached.text()
+            return Explored(reached.text())
         except Restart as restart:
             before_restart = passes.writer if passes.writer.step_count else before_restart
             layout, real_weights = _widened(layout, restart), real_weights or restart.real_weights

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import functools
+import json
 import shutil
 import subprocess
 import time
@@ -22,6 +23,8 @@ NO_DDP = (
 _POLL_SECONDS = 0.02
 _SECONDS_FOR_WORKERS = 2
 """A command may start its workers and return. They have this long to show up."""
+_SECONDS_FOR_NEXT_LAUNCH = 10
+"""Beside twice what the first one took to begin."""
 
 
 def main() -> None:
@@ -56,24 +59,51 @@ def _capture(command: list[str], gpus: int, hollow: bool, overlay: str, deadline
 
     if settings.file(".json").exists():
         dependencies.note_clocks(today)
-        return settings.file(".json").read_text()
-    if settings.file(".error").exists():
-        raise JobError(settings.file(".error").read_text(errors="replace"))
+        return _with_what_followed(settings, process.poll())
+    for file in map(settings.file, (".error", ".idle")):
+        if file.exists():
+            raise JobError(file.read_text(errors="replace"))
     if (status := process.returncode) is None or (not status and time.monotonic() > deadline):
         raise JobError("the script did not start to train in time; --timeout sets the limit")
     raise JobError(f"before it trained, the command {processes.describe_exit(status)}" if status else NO_DDP)
 
 
 def _wait(process: subprocess.Popen[bytes], settings: Settings) -> None:
-    last_seen = time.monotonic()
+    started = last_seen = time.monotonic()
+    first_claim = last_claim = None
     while not settings.file(".done").exists() and not process.poll():
         now = time.monotonic()
         if process.returncode is None or settings.is_any_alive():
             last_seen = now
-        is_exploring = settings.file(".claimed").exists()  # The explorer keeps the deadline itself.
-        if now > last_seen + _SECONDS_FOR_WORKERS or (now > settings.deadline and not is_exploring):
+        if settings.file(".claimed").exists():  # The explorer keeps the deadline itself.
+            first_claim, last_claim = first_claim or now, now
+        elif now > settings.deadline or (last_claim and last_seen < now):
+            return
+        elif first_claim and last_claim and settings.file(".json").exists():
+            if now > last_claim + _SECONDS_FOR_NEXT_LAUNCH + 2 * (first_claim - started):
+                return
+        if now > last_seen + _SECONDS_FOR_WORKERS:
             return
         time.sleep(_POLL_SECONDS)
+
+
+def _with_what_followed(settings: Settings, status: int | None) -> str:
+    """The graphs of the launches, one on each line. The last says if a later launch may be missing."""
+    graphs, error = settings.file(".json").read_text(), settings.file(".error")
+    if settings.file(".claimed").exists() and error.exists():
+        reason = error.read_text(errors="replace").partition("\n")[0]
+        gap = {"kind": "raised", "message": f"the command's next launch was not checked: {reason}"}
+    elif status != 0 and not settings.file(".done").exists():
+        end = "was left running" if status is None else processes.describe_exit(status)
+        gap = {
+            "kind": "not_reached",
+            "message": f"after this launch the command {end}; any later one was missed",
+        }
+    else:
+        return graphs
+    *earlier, last = graphs.splitlines()
+    graph = json.loads(last)
+    return "\n".join([*earlier, json.dumps(graph | {"gaps": [*graph["gaps"], gap]})])
 
 
 if __name__ == "__main__":

@@ -14,9 +14,9 @@ from ddplint.explore import scheduler
 from ddplint.explore.one_pass import SCRIPT
 from ddplint.explore.protocol import Layout
 from ddplint.host import processes
-from ddplint.job_error import JobError
+from ddplint.job_error import JobError, NothingTrained
 from ddplint.observe.session import Session
-from ddplint.patches import hub, stand_ins, torch_private
+from ddplint.patches import hub, launchers, stand_ins, torch_private
 from ddplint.programs import errors
 from ddplint.programs.instrument import hooks
 from ddplint.programs.script_process import ScriptProcess
@@ -55,23 +55,35 @@ class RecordedScript(ScriptProcess):
         gc.freeze()  # A collection in a fork would touch, and so copy, every page.
         try:
             result = scheduler.explore(SCRIPT, layout, torch.__version__, self.settings.deadline)
+        except NothingTrained as error:
+            self.settings.file(".idle").write_text(str(error), errors="replace")
+            self._end_launch(goes_on=True)
         except JobError as error:
             self._give_up(str(error))
         except Exception as error:
             self._give_up(errors.own_fault(error).text)
-        if isinstance(result, str):
-            self._conclude(".json", result)
+        if isinstance(result, scheduler.Explored):
+            with self.settings.file(".json").open("a", errors="replace") as graphs:
+                print(result.graph, file=graphs)
+            self._end_launch(result.has_ended)
         self.program.loaders.shortening = result.shortening
         self.seed_as(result.layout.ranks[result.position])
         return result
 
-    def _give_up(self, message: str) -> NoReturn:
-        self._conclude(".error", message)
-
-    def _conclude(self, suffix: str, text: str) -> NoReturn:
-        self.settings.file(suffix).write_text(text, errors="replace")
-        self.settings.file(".done").touch()
+    def _end_launch(self, goes_on: bool) -> NoReturn:
+        """The command goes on as if its ranks had ended, since it may launch again."""
+        is_whole_command = os.getsid(0) == os.getpid() and not self.world.is_spawning
+        if not goes_on or is_whole_command:
+            self.settings.file(".done").touch()
+            os._exit(0)
+        self.release()
+        if self.world.is_spawning:
+            raise launchers.LaunchOver
         os._exit(0)
+
+    def _give_up(self, message: str) -> NoReturn:
+        self.settings.file(".error").write_text(message, errors="replace")
+        self._end_launch(goes_on=False)
 
     def _finish_rank(self, error: BaseException | None) -> None:
         where = "its first backward" if self.program.is_training else "it wrapped a model or ran a backward"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 from ddplint.patches import clusters, registry
@@ -15,7 +16,11 @@ _LOCAL_RANK = "${local_rank}"
 _RANK_VARIABLES = ("RANK", "LOCAL_RANK", *(launcher.rank for launcher in clusters.LAUNCHERS))
 
 
-def install(world: World) -> None:
+class LaunchOver(BaseException):
+    """The ranks that `spawn` stands for have ended."""
+
+
+def install(world: World, finish: Callable[[None], None]) -> None:
     def launch_agent(config: Any, entrypoint: Any, arguments: list[Any], **_: Any) -> None:
         world.describe(config.max_nodes, config.nproc_per_node)
         if callable(entrypoint):
@@ -24,9 +29,14 @@ def install(world: World) -> None:
             _start(world, [entrypoint, *arguments])
         raise SystemExit(0)  # What follows in a launcher is not a rank's work.
 
-    def spawn(fn: Callable[..., Any], args: Any = (), nprocs: int = 1, *rest: Any, **kwargs: Any) -> None:
+    def spawn(fn: Callable[..., Any], args: Any = (), nprocs: int = 1, *rest: Any, **kwargs: Any) -> Any:
         world.set_gpus(max(world.ranks_per_node, nprocs))
-        fn(world.become_rank(spawned=nprocs), *args)
+        try:
+            rank = world.become_rank(spawned=nprocs)
+        except LaunchOver:
+            return SimpleNamespace(join=lambda *_, **__: True, processes=[], pids=list)
+        fn(rank, *args)
+        finish(None)  # Without unwinding, which would run the parent's clean-up in every rank.
         raise SystemExit(0)
 
     def start_subprocess(original: Any, process: Any, args: Any, *rest: Any, **kwargs: Any) -> None:

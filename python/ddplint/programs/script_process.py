@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-import signal
+import time
 from abc import ABC, abstractmethod
 
 from ddplint.observe.python_draws import PythonDraws
@@ -11,6 +11,8 @@ from ddplint.patches import launchers
 from ddplint.programs import instrument, seeds
 from ddplint.programs.settings import VARIABLE, Settings
 from ddplint.world.world import World
+
+_POLL_SECONDS = 0.05
 
 
 class ScriptProcess(ABC):
@@ -23,7 +25,7 @@ class ScriptProcess(ABC):
 
     def start(self, world: World) -> None:
         self.world = world
-        launchers.install(world)
+        launchers.install(world, self.finish)
         instrument.install()
         seeds.seed_everything(0)
         self._first_states = seeds.random_states()
@@ -33,9 +35,14 @@ class ScriptProcess(ABC):
         try:
             self.settings.file(".claimed").touch(exist_ok=False)
         except FileExistsError:
-            while True:
-                signal.pause()
-        del os.environ[VARIABLE]  # What a rank starts is none of our business.
+            while self.settings.file(".claimed").exists():
+                time.sleep(_POLL_SECONDS)
+            os._exit(0)
+        self._variable = os.environ.pop(VARIABLE)  # What a rank starts is none of our business.
+
+    def release(self) -> None:
+        os.environ[VARIABLE] = self._variable
+        self.settings.file(".claimed").unlink()
 
     def seed_as(self, rank: int) -> None:
         """The generators that the script has not seeded differ by rank."""

@@ -13,6 +13,7 @@ from typing import Any
 from torch import nn
 
 from ddplint.explore.protocol import Progress
+from ddplint.observe.sites import Frame
 from ddplint.patches import registry
 from ddplint.programs import seeds
 from ddplint.programs.counters import Counters
@@ -114,6 +115,7 @@ class ScriptProgram(Program):
         progress = Progress(backwards=self.backwards, epoch=loaders.epoch + self._skipped_epochs)
         if found := loaders.horizon():  # It is fixed at first sight: a jump moves only some of the loops.
             progress.horizon = self._horizons.setdefault(found[0], self.landmarks.tick + found[1])
+        progress.ranges = {Frame(*it.name[:2]): it.real for it in loaders.open.values() if it.kind == "range"}
         progress.loaders = loaders.end_step(self._has_jumped)
         progress.ticked = self._has_ticked = not loaders.shortening or loaders.epoch != self._epoch_at_tick
         if progress.ticked and self.watches_counters:

@@ -52,6 +52,7 @@ class World(ABC):
         self.on_rank_read: Callable[[], None] = lambda: None
         self.on_split: Callable[[], None] = lambda: None
         self._is_splitting = self._is_joined_for_job = self._is_backend_open = False
+        self.is_spawning = False
         self._starts = 0
 
     @abstractmethod
@@ -100,7 +101,12 @@ class World(ABC):
         if self.rank is None and not self._is_splitting:
             self._is_splitting = True
             size = spawned or int(os.environ.get("WORLD_SIZE") or self.ranks_per_node)
-            rank = self._split(max(size, MIN_RANKS), may_leave_node=not spawned)
+            self.is_spawning = bool(spawned)
+            try:
+                rank = self._split(max(size, MIN_RANKS), may_leave_node=not spawned)
+            except BaseException:  # The launch is over, and the next may split again.
+                self._is_splitting = False
+                raise
             self._set_variables(rank)
             self.rank = rank
             self.on_split()

@@ -70,17 +70,17 @@ def _capture(command: list[str], gpus: int, hollow: bool, overlay: str, deadline
 
 def _wait(process: subprocess.Popen[bytes], settings: Settings) -> None:
     started = last_seen = time.monotonic()
-    first_claim = last_claim = None
+    first_claim, give_up_at = 0.0, settings.deadline
     while not settings.file(".done").exists() and not process.poll():
         now = time.monotonic()
         if process.returncode is None or settings.is_any_alive():
             last_seen = now
         if settings.file(".claimed").exists():  # The explorer keeps the deadline itself.
-            first_claim, last_claim = first_claim or now, now
-        elif now > settings.deadline or (last_claim and last_seen < now):
-            return
-        elif first_claim and last_claim and settings.file(".json").exists():
-            if now > last_claim + _SECONDS_FOR_NEXT_LAUNCH + 2 * (first_claim - started):
+            first_claim = first_claim or now
+            give_up_at = now + _SECONDS_FOR_NEXT_LAUNCH + 2 * (first_claim - started)
+        else:
+            is_lingering = now > give_up_at and settings.file(".json").exists()
+            if now > settings.deadline or is_lingering or (first_claim and last_seen < now):
                 return
         if now > last_seen + _SECONDS_FOR_WORKERS:
             return

@@ -18,6 +18,8 @@ enum class Table : std::uint8_t {
   wrapper,
   execution,
   node,
+  step,
+  piece,
   rank
 };
 
@@ -145,7 +147,7 @@ void fields(Is<Choice> auto &x, auto &&f) {
   f({"by_rank"}, x.by_rank); f({"by_step"}, x.by_step); f({"evidence"}, x.evidence);
   f({"probability"}, x.probability); f({"low_quantile"}, x.low_quantile);
   f({"high_quantile"}, x.high_quantile); f({"first_only"}, x.first_only);
-  f(stackField("draws"), x.draws);
+  f(stackField("draws"), x.draws); f({"subject"}, x.subject);
 }
 void fields(Is<Branch> auto &x, auto &&f) {
   f(stackField("site"), x.site); f({"taken"}, x.taken); f({"not_taken"}, x.not_taken);
@@ -162,6 +164,17 @@ void fields(Is<ShortEpoch> auto &x, auto &&f) {
   f({"real_length"}, x.real_length); f({"batches_per_step"}, x.batches_per_step);
   f({"odd_batches"}, x.odd_batches);
 }
+void fields(Is<Piece> auto &x, auto &&f) {
+  f({"kind"}, x.kind); f({"name"}, x.name); f({"group"}, x.group); f({"is_wrapped"}, x.is_wrapped);
+  f({"is_broadcast"}, x.is_broadcast); f(stackField("defined_at"), x.defined_at);
+  f(stackField("model_at"), x.model_at);
+}
+void fields(Is<Held> auto &x, auto &&f) {
+  f({"piece", Table::piece}, x.piece); f({"moment"}, x.moment); f({"digest"}, x.digest);
+  f({"size"}, x.size); f(stackField("stack"), x.stack);
+}
+void fields(Is<Trail> auto &x, auto &&f) { f({"steps", Table::step}, x.steps); f({"values"}, x.values); }
+void fields(Is<Replicas> auto &x, auto &&f) { f({"pieces"}, x.pieces); f({"trails"}, x.trails); }
 void fields(Is<Remark> auto &x, auto &&f) {
   f({"message"}, x.message); f(stackField("stack"), x.stack); f({"hides_branches"}, x.hides_branches);
 }
@@ -171,6 +184,7 @@ void fields(Is<Gap> auto &x, auto &&f) {
 void fields(Is<Graph> auto &x, auto &&f) {
   f({"front_end"}, x.front_end); f({"torch_version"}, x.torch_version); f({"files"}, x.files);
   f({"frames"}, x.frames); f({"stacks", Table::frame}, x.stacks); f({"parameters"}, x.parameters);
+  f({"replicas"}, x.replicas);
   f({"attributes"}, x.attributes); f({"wrappers"}, x.wrappers); f({"executions"}, x.executions);
   f({"steps"}, x.steps); f({"starts"}, x.starts); f({"limits"}, x.limits); f({"caveats"}, x.caveats);
   f({"short_epochs"}, x.short_epochs); f({"world"}, x.world); f({"groups"}, x.groups);

@@ -2,6 +2,8 @@
 // docs/graph-format.md describes the file form, whose fields have the same names.
 #pragma once
 
+#include "graph/id.h"
+#include "graph/replicas.h"
 #include "graph/sharding.h"
 
 #include <array>
@@ -12,10 +14,6 @@
 #include <vector>
 
 namespace ddplint {
-
-/// A position in one of the graph's tables.
-using Id = std::int32_t;
-inline constexpr Id kNone = -1;
 
 struct File {
   std::string path;
@@ -312,6 +310,7 @@ struct Choice {
   double high_quantile = 1;
   bool first_only = false; ///< Only the draw's first element is confined.
   std::vector<Id> draws;   ///< For a test, the stacks of the draws that it is known to read.
+  std::string subject;     ///< For a test of a value against a limit, a digest of the two.
 };
 
 /// How often an `if` or a loop test went each way in a step.
@@ -398,6 +397,7 @@ struct Graph {
   std::vector<std::vector<Id>> starts;
   World world;
   Coverage coverage;
+  Replicas replicas;
   std::vector<Group> groups;
   std::vector<Gap> gaps;
 

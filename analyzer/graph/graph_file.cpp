@@ -34,6 +34,13 @@ Names spellings(Forward::Part) {
           "shadow_reduction"};
 }
 Names spellings(Branch::Kind) { return {"test", "loop", "exit", "raise"}; }
+Names spellings(Piece::Kind) {
+  return {"weight",   "buffer",  "loss_scale", "scale_timer",
+          "settings", "moments", "gradients",  "metric"};
+}
+Names spellings(Held::Moment) {
+  return {"start", "written", "replaced", "received", "updated", "discarded", "end"};
+}
 Names spellings(Run::Kind) { return {"backward", "grad"}; }
 Names spellings(GradientWrite::Value) { return {"none", "agreed", "local"}; }
 Names spellings(ParameterChange::Kind) { return {"freeze", "thaw", "cast", "replace", "create"}; }

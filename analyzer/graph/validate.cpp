@@ -46,6 +46,7 @@ private:
                            graph_.frames.size(),     graph_.stacks.size(),
                            graph_.parameters.size(), graph_.wrappers.size(),
                            graph_.executions.size(), nodes_,
+                           graph_.steps.size(),      graph_.replicas.pieces.size(),
                            graph_.world.ranks.size()};
     if (field.optional && id == kNone)
       return;
@@ -74,6 +75,9 @@ void validate(const Graph &graph) {
       llvm::any_of(graph.starts,
                    [&](const auto &start) { return start.size() != world.ranks.size(); }))
     throw InputError("the graph is damaged: its starts do not fit its ranks");
+  for (const Trail &trail : graph.replicas.trails)
+    if (trail.steps.size() != world.ranks.size() || trail.values.size() != world.ranks.size())
+      throw InputError("the graph is damaged: a trail does not fit its ranks");
   for (const auto &start : graph.starts)
     for (const Id state : start)
       if (!gave_up &&

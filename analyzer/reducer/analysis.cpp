@@ -3,6 +3,7 @@
 #include "flow/hooks.h"
 #include "graph/gaps.h"
 #include "reducer/search.h"
+#include "replicas/partings.h"
 
 #include <llvm/ADT/STLExtras.h>
 
@@ -61,6 +62,32 @@ Verdict judge(const Graph &graph, const Usage &usage, Setting setting) {
   return verdict;
 }
 
+bool hasFailure(const Verdict &verdict, Failure::Kind kind) {
+  return llvm::any_of(verdict.failures, [&](const Failure &each) { return each.kind == kind; });
+}
+
+/// They hold under any setting, since no flag makes equal what the job has made different.
+void addPartings(Analysis &analysis) {
+  const Graph &graph = analysis.graph;
+  const Verdict as_run = analysis.verdict(graph.wrappers.front().setting);
+  // Weights part anyway where gradients do, and no update counts once the reducer has failed.
+  if (hasFailure(as_run, Failure::Kind::silent_divergence))
+    return;
+  for (const Parting &parting : findPartings(graph)) {
+    if (parting.cause == Parting::Cause::update && !as_run.failures.empty())
+      continue;
+    for (Verdict &verdict : analysis.verdicts) {
+      verdict.failures.push_back({.kind = Failure::Kind::parted_replicas,
+                                  .rank = parting.rank,
+                                  .other = parting.other,
+                                  .witness = parting.witness,
+                                  .parting = parting});
+      if (verdict.result != Result::fails)
+        verdict.result = parting.is_certain ? Result::fails : Result::may_fail;
+    }
+  }
+}
+
 } // namespace
 
 const char *name(Result result) {
@@ -74,6 +101,7 @@ Analysis analyse(const Graph &graph) {
     analysis.verdicts.at(static_cast<std::size_t>(setting)) =
         setting == Setting::plain || usesDdp(graph) ? judge(graph, analysis.usage, setting)
                                                     : analysis.verdict(Setting::plain);
+  addPartings(analysis);
   return analysis;
 }
 

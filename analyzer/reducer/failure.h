@@ -2,6 +2,7 @@
 #pragma once
 
 #include "graph/graph.h"
+#include "replicas/parting.h"
 
 #include <optional>
 
@@ -87,6 +88,7 @@ struct Failure {
     hang,
     collective_mismatch,
     silent_divergence,
+    parted_replicas,
     rejected_call,
     mixed_parameters, ///< Collectives of one size meet, but carry different parameters.
   };
@@ -103,6 +105,7 @@ struct Failure {
   std::vector<std::vector<Id>> witness;
   /// For a hang or a mismatch, what `rank` and `other` wait in; empty for one that has moved on.
   std::array<std::optional<Exchange>, 2> waiting;
+  std::optional<Parting> parting;
 
   Id step() const { return witness.empty() ? kNone : witness.back()[rank]; }
 };

@@ -70,6 +70,8 @@ Account parseAccount(std::string_view text) {
   if (const Json *mixing = member(json, "mixing"))
     account.mixing = {mixing->at("step"), mixing->at("operation"), mixing->at("parameters"),
                       placesOf(*mixing)};
+  for (const Json &state : json.at("states"))
+    account.states.push_back({state.at("step"), state.at("weights"), state.at("others")});
   const Json &first = json.at("ranks").at(0);
   if (const Json *device = member(first, "device"))
     account.gpu = device->at("name");

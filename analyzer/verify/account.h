@@ -61,6 +61,13 @@ struct Mixing {
   Places places;
 };
 
+/// The state that differed between the ranks as they began a forward or a backward together.
+struct StateAudit {
+  std::int64_t step = 0;
+  Names weights; ///< Those that a wrapper or an optimizer holds.
+  Names others; ///< Buffers, other models, optimizers and loss scales, which may differ on purpose.
+};
+
 struct Account {
   enum class End : std::uint8_t { finished, stopped, mismatch, abandoned, deadlock, idle, timeout };
   End end = End::finished;
@@ -72,6 +79,7 @@ struct Account {
   std::vector<RankAccount> parting;
   std::vector<StepAudit> audits;
   std::optional<Mixing> mixing; ///< The first.
+  std::vector<StateAudit> states;
   /// Of a timed run: each step's seconds, with the same seed at the same position.
   std::vector<double> seconds_default;
   std::vector<double> seconds_find_unused;

@@ -108,6 +108,10 @@ private:
           llvm::append_range(seen_.notes, describeParting(account_));
           return blame(rank, name(*kind), Cause::ddp);
         }
+    if (run_.expected == Kind::parted_replicas)
+      for (const StateAudit &state : account_.states)
+        if (bearsOutParting(state))
+          return part(state);
     if (account_.end == End::mismatch)
       return stall(name(Kind::collective_mismatch), Cause::ddp);
     for (std::size_t rank = 0; rank < ranks.size(); ++rank)
@@ -138,9 +142,29 @@ private:
         seen_.notes = describeParting(account_);
         return Cause::ddp;
       }
+    // Weights that are equal again at the end differed on purpose.
+    if (const auto &states = account_.states;
+        !run_.mends_state && !states.empty() && !states.back().weights.empty())
+      return part(*llvm::find_if(states, [](const auto &each) { return !each.weights.empty(); }));
     const bool any_step = run_.timed || !account_.audits.empty();
     seen_.outcome = any_step ? "ok" : "error: the job ended before it finished a step";
     return any_step ? Cause::none : Cause::circumstances;
+  }
+
+  bool bearsOutParting(const StateAudit &state) const {
+    if (run_.parting.empty())
+      return !state.weights.empty();
+    return llvm::any_of(run_.parting, [&](const std::string &name) {
+      return llvm::is_contained(state.weights, name) || llvm::is_contained(state.others, name);
+    });
+  }
+
+  Cause part(const StateAudit &state) {
+    seen_.outcome = name(Kind::parted_replicas);
+    seen_.step = state.step;
+    seen_.parted = state.weights;
+    llvm::append_range(seen_.parted, state.others);
+    return Cause::ddp;
   }
 
   static Cause causeOf(const Raised &raised, const RankAccount &rank) {

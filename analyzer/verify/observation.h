@@ -22,6 +22,7 @@ struct Observation {
   Names differing; ///< These three hold whatever some step showed.
   Names unused_on_some_ranks;
   Names unused_on_all_ranks;
+  Names parted; ///< The state that differed when the replicas were first seen apart.
 
   std::string backend;
   std::string gpu;

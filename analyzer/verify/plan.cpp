@@ -52,6 +52,7 @@ void planReplay(const Analysis &analysis, RunPlan &run) {
   run.strategy = strategyOf(graph);
   run.is_compiled =
       llvm::any_of(graph.gaps, [](const Gap &gap) { return gap.kind == Gap::Kind::compiled; });
+  run.mends_state = !graph.replicas.trails.empty();
   if (verdict.failures.empty())
     return;
   const Failure &failure = verdict.failures.front();
@@ -77,6 +78,12 @@ void planReplay(const Analysis &analysis, RunPlan &run) {
   }
   run.expected = failure.kind;
   run.is_certain = repeats || (!is_archive && verdict.result == Result::fails);
+  if (const std::optional<Parting> &parting = failure.parting) {
+    run.is_certain = parting->is_certain;
+    if (parting->cause != Parting::Cause::metric)
+      for (const Id piece : parting->pieces)
+        run.parting.push_back(graph.replicas.pieces[piece].name);
+  }
 }
 
 } // namespace ddplint::verify

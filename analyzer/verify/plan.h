@@ -41,6 +41,9 @@ struct RunPlan {
 
   Result predicted = Result::unknown;
   std::optional<Failure::Kind> expected; ///< The failure that the witness leads to.
+  /// The pieces of state that are expected to part. Empty where any weight would bear it out.
+  std::vector<std::string> parting;
+  bool mends_state = false; ///< The job lets its weights differ for a while, on purpose.
   /// Nothing on the way to it is left to data or luck, so a clean run refutes the prediction.
   bool is_certain = false;
 };

@@ -106,6 +106,7 @@ private:
     writeNames("in some step, unused on all ranks", seen.unused_on_all_ranks);
     writeNames("in some step, unused on some ranks", seen.unused_on_some_ranks);
     writeNames("gradients differ between ranks", seen.differing);
+    writeNames("state differs between ranks", seen.parted);
   }
 
   void writeNote(const Note &note) {

@@ -23,6 +23,7 @@ OrderedJson observationJson(const Observation &seen) {
                    {"unused_on_all_ranks", seen.unused_on_all_ranks},
                    {"unused_on_some_ranks", seen.unused_on_some_ranks},
                    {"differing", seen.differing},
+                   {"parted", seen.parted},
                    {"notes", OrderedJson::array()}};
   for (const Note &note : seen.notes)
     json["notes"].push_back(noteJson(note));

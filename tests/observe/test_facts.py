@@ -34,38 +34,37 @@ def test_a_factory_and_a_write_decide_no_device():
 
 
 @REAL_AND_HOLLOW
-def test_a_write_to_state_is_placed_unless_an_optimizer_makes_it(mode, size):
-    state, other = known(size, is_state=True), known(size)
-    mode.is_updating = True
-    state.add_(1)
-    mode.is_updating = False
-    other.add_(state)
-    assert taint.facts(state).changed_at is taint.facts(other).changed_at is None
-    state[:2].mul_(2)
-    assert taint.facts(state).changed_at.site.file == __file__
+def test_a_write_to_state_is_told_with_whether_it_builds_on_the_old_values(mode, size):
+    state, other, told = known(size, copies=("piece",), origins=1), known(size, origins=2), []
+    mode.on_state_write = lambda target, facts: told.append(facts.origins)
+    known(size).add_(state)
+    state[:2].copy_(other[:2])
+    state.copy_(other)
+    assert told == [3, 2]
 
 
 @REAL_AND_HOLLOW
-def test_state_is_read_only_where_its_values_matter(mode, size):
-    state = known(size, is_state=True)
-    state.sum()
-    mode.notes_reads = True
-    state.copy_(torch.zeros_like(state))
-    torch.add(known(size), 1, out=state)
-    assert not mode.state_read
-    state.sum()
-    assert mode.state_read == {id(taint.facts(state))}
+def test_state_is_an_origin_only_where_its_values_matter(size):
+    state = known(size, origins=1)
+    assert taint.facts(torch.zeros_like(state)).origins == 0
+    assert taint.facts((state * known(size, origins=4)).sum()).origins == 5
 
 
 @pytest.mark.parametrize("rows", [8, 100_000])
-def test_batch_norm_writes_its_statistics_in_training_and_reads_them_in_eval(mode, rows):
+def test_batch_norm_reads_its_statistics_only_in_eval(rows):
     norm = torch.nn.BatchNorm1d(4)
-    statistics = taint.facts(norm.running_mean)
-    statistics.is_state = mode.notes_reads = True
-    norm(torch.randn(rows, 4)).sum().backward()
-    assert statistics.changed_at and not mode.state_read and norm.running_mean.any()
-    norm.eval()(torch.randn(rows, 4))
-    assert mode.state_read == {id(statistics)}
+    taint.facts(norm.running_mean).origins = 1
+    assert taint.facts(norm(torch.randn(rows, 4))).origins == 0
+    assert norm.running_mean.any()
+    assert taint.facts(norm.eval()(torch.randn(rows, 4))).origins == 1
+
+
+def test_a_test_against_a_limit_keeps_its_subject_and_one_for_infinity_has_none():
+    def subject(value, test):
+        return taint.facts(test(known(1, bits=taint.DATA) * value)).subject
+
+    assert subject(2, lambda x: (x > 9).any()) == subject(2, lambda x: x > 9) != subject(3, lambda x: x > 9)
+    assert subject(2, torch.isfinite) is None
 
 
 @REAL_AND_HOLLOW

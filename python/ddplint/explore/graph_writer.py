@@ -11,6 +11,7 @@ from typing import Any
 
 from ddplint.explore.guards import GuardFinder
 from ddplint.explore.protocol import Arcs, Fields, Gap, Layout, Owner, ParameterKey, Plan, Record, WrapperKey
+from ddplint.explore.trails import Trails
 from ddplint.explore.trials import EDGE, Trial
 from ddplint.host.sandbox import is_transient
 from ddplint.observe.branches import count_branches, files_with_forks
@@ -42,6 +43,7 @@ class GraphWriter:
         """Read, and in the graph, in every step."""
         self._shards: set[ParameterKey] = set()
         self._gaps: dict[Gap, None] = {}
+        self._trails = Trails()
 
     def new_states(self) -> list[int]:
         return [next(self._state_ids) for _ in range(self._ranks)]
@@ -57,6 +59,10 @@ class GraphWriter:
         self, records: list[Record], before: list[int], after: list[int], number: int, trial: Trial
     ) -> None:
         pairing = str(len(self._steps))
+        trails = [record.trail for record in records]
+        self._trails.describe(trails)
+        if not any(record.error or record.is_stalled for record in records):
+            self._trails.add(trails, [len(self._steps) + rank for rank in range(len(records))], number)
         for rank, record in enumerate(records):
             self._merge_tables(record)
             choices = [*_choices(record, trial.plan(rank)), *_unequal_loops(record, records)]
@@ -175,6 +181,7 @@ class GraphWriter:
                 "starts": [(self.starts * 2)[: len(ranks)]],
                 "world": without(vars(self.layout), "by_hand") | {"ranks": ranks},
                 "groups": list(self._groups.values()),
+                "replicas": self._trails.fields(),
                 "short_epochs": self.short_epochs,
                 "coverage": self.coverage,
                 "gaps": [gap._asdict() for gap in self._gaps],
@@ -260,4 +267,5 @@ def _choices(record: Record, plan: Plan) -> Iterator[Fields]:
             "by_step": decision.source != "rank",
             "evidence": evidence,
             "draws": decision.draws,
+            "subject": "" if decision.subject is None else f"{decision.subject:x}",
         }

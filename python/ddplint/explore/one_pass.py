@@ -201,6 +201,8 @@ class Pass:
 
     def _vary(self, step: NaturalStep) -> None:
         alternatives, budget = self.alternatives, self.manner.optional_trials(step.records[0].operations)
+        # However large the model, a test that may keep one rank from its update is tried the other way.
+        budget = max(budget, sum(each.guards_update for each in step.records[0].decisions.values()))
         is_new = self._is_worth_varying(step.records, budget) and alternatives.is_new_kind(step.records)
         if self._since_snapshot is None:
             return

@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from ddplint.explore.trails import Trail
 from ddplint.observe.sites import Frame, Stack, at_line
 
 MAX_STEERED_ELEMENTS = 4096
@@ -188,6 +189,10 @@ class Decision:
     forcible: bool = False
     draws: list[Stack] = field(default_factory=list)
     """Those that the value is known to come from."""
+    subject: int | None = None
+    """If it tests data against a limit, a digest of the two the first time."""
+    guards_update: bool = False
+    """That test lies between a backward and its update."""
 
     def note_draw(self, draw: Draw) -> None:
         if draw.stack not in self.draws:
@@ -255,6 +260,7 @@ class Record:
     decisions: dict[Frame, Decision] = field(default_factory=dict)
     arcs: Arcs = field(default_factory=dict)
     progress: Progress = field(default_factory=Progress)
+    trail: Trail = field(default_factory=Trail)
     seed: int = 0
     skipped: int = 0
     state: int = 0

@@ -35,6 +35,7 @@ class AutogradRuns:
         self.observe_calls: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
         self.after_backward: Callable[[], None] = lambda: None
         self.on_unrecorded: Callable[[], None] = lambda: None
+        self.on_roots: Callable[[Any], None] = lambda roots: None
         self.count = 0
         self._open: list[Fields] = []
         self._hooked: set[ParameterKey] = set()
@@ -82,6 +83,7 @@ class AutogradRuns:
             self.gradients.flush()
             fields = recorder.add_event("run", **fields)
         is_ordinary = accumulate and not (inputs or creates_graph or self._open)
+        self.on_roots(roots)
         self._open.append(fields)
         try:
             # torch turns function modes off here, but checkpoints rerun code.

@@ -20,7 +20,10 @@ from ddplint.observe.untraced import untraced
 from ddplint.observe.variation import Variation
 from ddplint.patches.torch_private import DispatchMode, in_fake_mode, no_function_mode
 
-_COMPARISONS = named("lt le gt ge eq ne")
+MAX_SUBJECT_ELEMENTS = 1024
+"""A larger comparison makes a mask, and decides no branch."""
+_ORDERINGS = named("lt le gt ge")
+_COMPARISONS = _ORDERINGS | named("eq ne")
 _DIVISIONS = named("remainder fmod div floor_divide")
 _SCALINGS = named("mul_ div_ _foreach_mul_ _foreach_div_")
 _BLANK = named("empty empty_like empty_strided new_empty new_empty_strided zeros zeros_like new_zeros")
@@ -34,10 +37,9 @@ class ValueMode(DispatchMode):
         self.draws = TorchDraws(variation)
         self.operations = 0
         self.is_updating = False
-        """An optimizer is taking its step, so a write to state is not noted in `changed_at`."""
-        self.notes_reads = False
-        self.state_read: set[int] = set()
-        """The ids of the `Facts` of the state that operators have read while `notes_reads` was set."""
+        """An optimizer is taking its step."""
+        self.on_state_write: Callable[[torch.Tensor, taint.Facts], None] = lambda target, facts: None
+        self.on_gradient_write: Callable[[torch.Tensor, taint.Facts], None] = lambda target, facts: None
         self.on_left_out: Callable[[], None] = lambda: None
         """A kernel that needs a GPU was not run."""
         self.is_in_model: Callable[[], bool] = lambda: False
@@ -123,6 +125,9 @@ class ValueMode(DispatchMode):
             _spread(op, target, facts, bits)
         if any(facts.portions for facts in call.known):
             portions.spread(call, fresh)
+        self._follow_state(call, fresh)
+        if fresh and fresh[0].dtype is torch.bool and bits & taint.DATA:
+            taint.facts(fresh[0]).subject = _subject_of(call)
         return result
 
     def _run(self, call: Call) -> Any:
@@ -138,12 +143,25 @@ class ValueMode(DispatchMode):
         self.on_left_out()
         return result
 
+    def _follow_state(self, call: Call, fresh: list[torch.Tensor]) -> None:
+        origins = 0
+        for facts in call.read_facts:
+            origins |= facts.origins
+        for output in fresh if origins else ():
+            taint.facts(output).origins |= origins
+        for target in call.targets:
+            facts = taint.facts(target)
+            is_replaced = call.op.overwrites and history.covers(target)
+            facts.origins = origins if is_replaced else facts.origins | origins
+            if facts.copies:
+                self.on_state_write(target, facts)
+            elif facts.is_gradient:
+                self.on_gradient_write(target, facts)
+
     def _read(self, call: Call) -> int:
         bits = 0
         for facts in call.read_facts:
             bits |= facts.bits
-            if facts.is_state and self.notes_reads:
-                self.state_read.add(id(facts))
         return bits & ~taint.INVENTED if call.is_exact else bits
 
     def _note_write(self, target: torch.Tensor) -> None:
@@ -151,8 +169,6 @@ class ValueMode(DispatchMode):
         facts.is_blank = False
         if facts.watch is not None and not facts.watch.counts:  # It no longer holds the draw.
             facts.watch = None
-        if facts.is_state and not self.is_updating:
-            facts.changed_at = here()
         if not facts.hollow:
             facts.nonnegative = False
             history.forget_bytes(facts)
@@ -169,6 +185,13 @@ class ValueMode(DispatchMode):
 def _scales_by_own_shards(call: Call) -> bool:
     factors = call.read[1:] if call.op.key in _SCALINGS else ()
     return any(factor.numel() == 1 and taint.of(factor) & taint.PARTIAL for factor in factors)
+
+
+def _subject_of(call: Call) -> int | None:
+    """A test for infinity has none: forcing it would leave gradients finite that really would not be."""
+    if call.op.key not in _ORDERINGS:
+        return next((facts.subject for facts in call.read_facts if facts.subject is not None), None)
+    return history.mix(*call.digests()) if call.read[0].numel() <= MAX_SUBJECT_ELEMENTS else None
 
 
 def _communicate(func: Any, args: Any, kwargs: Any) -> Any:

@@ -12,7 +12,8 @@ from torch.overrides import TorchFunctionMode
 
 from ddplint.observe import taint
 from ddplint.observe.autograd_runs import AutogradRuns
-from ddplint.observe.sites import Stack, here
+from ddplint.observe.hollow import is_hollow, readable
+from ddplint.observe.sites import Stack, here, is_user_code
 from ddplint.observe.untraced import untraced
 from ddplint.observe.variation import Variation
 from ddplint.patches import registry, torch_private
@@ -20,7 +21,8 @@ from ddplint.patches.torch_private import unobserved
 from ddplint.programs.watched import Watch, watched
 from ddplint.world.devices import concerns, devices, name_of
 
-_READS_VALUES = {"item", "tolist", "numpy", "__array__", "__float__", "__int__", "__index__", "__bool__"}
+_READS_ALL_VALUES = {"tolist", "numpy", "__array__"}
+_READS_VALUES = _READS_ALL_VALUES | {"item", "__float__", "__int__", "__index__", "__bool__"}
 _LENDS_METADATA = {"type_as", "expand_as", "view_as", "reshape_as", "to"}
 _PRODUCTS = {"mul", "__mul__", "__rmul__"}
 _NOT_USES = {"grad", "_grad", "_base", "device", "__deepcopy__"}
@@ -33,6 +35,7 @@ class CallMode(TorchFunctionMode):
         self.fail_unseen = fail_unseen
         self.runs, self.recorder, self.variation = runs, runs.recorder, variation
         self.grad_disabled_at: Stack | None = None
+        self.on_new_storage: Callable[[Tensor, taint.Facts], None] = lambda tensor, before: None
         self._handlers: dict[Any, Handler] = {
             Tensor.requires_grad_: self._set_requires_grad,
             Tensor.requires_grad.__set__: self._set_requires_grad,
@@ -58,7 +61,14 @@ class CallMode(TorchFunctionMode):
         if handler := self._handlers.get(func):
             return handler(func, args, kwargs)
         name = name_of(func)
-        result = devices.call(func, name, args, kwargs) if concerns(name, kwargs) else func(*args, **kwargs)
+        if name in _READS_ALL_VALUES and is_hollow(args[0]) and args[0].numel():
+            result = func(readable(args[0]), *args[1:], **kwargs)
+        elif concerns(name, kwargs):
+            result = devices.call(func, name, args, kwargs)
+        else:
+            result = func(*args, **kwargs)
+        if kwargs.get("requires_grad") and isinstance(result, Tensor):
+            taint.facts(result).made_at = here()
         if self.recorder.active and name not in _NOT_USES:
             untraced(self._note_use, name, args, kwargs, result)
             if name in _READS_VALUES:
@@ -94,14 +104,17 @@ class CallMode(TorchFunctionMode):
     def _read_values(self, name: str, tensor: Tensor, result: Any) -> Any:
         bits, variation = taint.of(tensor), self.variation
         if name == "__bool__":
-            return variation.truth(bits, result)
-        if name in ("tolist", "numpy", "__array__"):
+            return variation.truth(bits, result, taint.facts(tensor).subject)
+        if name in _READS_ALL_VALUES:
             variation.escape(bits, tensor.numel())
         watch = taint.facts(tensor).watch
         if bits & taint.INVENTED:
             watch = dataclasses.replace(watch or Watch(), on_outcome=variation.compare_invented)
         if name == "item" and isinstance(result, bool):
-            return variation.truth(bits, result)
+            return variation.truth(bits, result, taint.facts(tensor).subject)
+        may_be_loss = bits & taint.DATA and (tensor.requires_grad or variation.awaits_update)
+        if name == "item" and isinstance(result, float) and may_be_loss and is_user_code(here(1).site.file):
+            watch = dataclasses.replace(watch or Watch(), overrule=variation.test_number)
         if watch and name == "tolist" and tensor.dim() == 1:
             return [watched(value, watch) for value in result]
         return watched(result, watch) if watch and name == "item" else result
@@ -131,7 +144,9 @@ class CallMode(TorchFunctionMode):
         # torch makes a new accumulator if the dtype or the device changes.
         places = taint.facts(args[0]).device, taint.facts(args[1]).device
         is_cast = args[0].dtype != args[1].dtype or (None not in places and places[0] != places[1])
+        before = taint.facts(args[0])
         func(*args, **kwargs)
+        self.on_new_storage(args[0], before)
         if tracked and is_cast and not parameters.is_shard(args[0]):
             self.recorder.add_change("cast", [tracked.key, parameters.renew(tracked).key])
 

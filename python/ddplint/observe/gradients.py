@@ -40,7 +40,7 @@ class Gradients:
             self._defined = {tracked.key for tracked, grad in grads if grad is not None}
             for _, grad in grads:
                 if grad is not None:
-                    taint.put(grad, taint.GRADIENT | taint.of(grad) & taint.PARTIAL)
+                    taint.mark_gradient(grad)
         for (value, stack), keys in writes.items():
             self.recorder.add_event("gradient", value=value, parameters=keys, stack=stack or here())
 
@@ -65,7 +65,7 @@ class Gradients:
         self._defined.update(self.keys_of(each for each in parameters if each.grad is not None))
         for parameter in parameters:
             if parameter.grad is not None:
-                taint.put(parameter.grad, taint.GRADIENT)
+                taint.mark_gradient(parameter.grad)
 
     def keys_of(self, tensors: Iterable[Any]) -> list[ParameterKey]:
         known = self.recorder.parameters.by_tensor

@@ -71,9 +71,11 @@ def look_up(tensor: torch.Tensor, facts: Facts) -> int:
         return _of_view(facts.history, facts.place, place)
     if place in facts.parts:
         return facts.parts[place]
-    touched = sorted((part, value) for part, value in facts.parts.items() if _overlap(part, place))
+    touched = sorted((part, value) for part, value in facts.parts.items() if overlap(part, place))
     if len(touched) == 1 and _contains(touched[0][0], place):
         return _of_view(touched[0][1], touched[0][0], place)
+    if _fill_it_all([part for part, _ in touched], place):
+        return mix(*touched)
     untouched = _of_view(facts.history, facts.place, place)
     return mix(untouched, *touched) if touched else untouched
 
@@ -87,7 +89,7 @@ def note_write(tensor: torch.Tensor, facts: Facts, value: int) -> None:
         place, parts = place_of(tensor), facts.parts or {}
         if place not in parts:
             parts = {part: kept for part, kept in parts.items() if not _contains(place, part)}
-            if len(parts) >= MAX_PARTS or any(_overlap(part, place) for part in parts):
+            if len(parts) >= MAX_PARTS or any(overlap(part, place) for part in parts):
                 facts.history, parts = mix(facts.history, *sorted(parts.items())), {}
         parts[place] = value
         facts.parts = parts
@@ -114,8 +116,14 @@ def place_of(tensor: torch.Tensor) -> Place:
     return start, start + span * size, *shape, *stride
 
 
-def _overlap(first: Place, second: Place) -> bool:
+def overlap(first: Place, second: Place) -> bool:
     return first[0] < second[1] and second[0] < first[1]
+
+
+def _fill_it_all(parts: list[Place], whole: Place) -> bool:
+    """As the rows of a gather do, after which it does not matter what each rank had there."""
+    inside = [part[1] - part[0] for part in parts if len(part) == 2 and _contains(whole, part)]
+    return bool(inside) and sum(inside) == whole[1] - whole[0]
 
 
 def _contains(outer: Place, inner: Place) -> bool:

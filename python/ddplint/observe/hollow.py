@@ -33,6 +33,9 @@ INTEGER_LIMIT = 1 << 26
 """Masks and indices are real up to this size, since control flow depends on them."""
 _MASK_PERIOD = 1021
 """A comparison of two huge hollow tensors is invented for this many elements, and then repeated."""
+_NUDGE = 1e-3
+"""Enough to change a small weight in half precision."""
+_SHOWN_ELEMENTS = 1024
 _MAP_NORESERVE = 0x4000
 _EMPTY = named("empty empty_like empty_permuted empty_strided")
 _MAKE_SPARSE = named("_to_sparse _to_sparse_bsc _to_sparse_bsr _to_sparse_csc _to_sparse_csr")
@@ -66,6 +69,21 @@ def mark_hollow(tensor: torch.Tensor) -> None:
         facts.history, facts.place = history.digest(tensor), history.place_of(taint.local(tensor))
         facts.hollow = True
     facts.bits |= taint.INVENTED
+
+
+def readable(tensor: torch.Tensor) -> torch.Tensor:
+    """What Python gets to see of a hollow tensor: its first values follow from its history."""
+    with unobserved():
+        digest = history.digest(tensor)
+        memory = mmap.mmap(-1, tensor.nbytes, mmap.MAP_PRIVATE | _MAP_NORESERVE)
+        flat = torch.frombuffer(memory, dtype=tensor.dtype)
+        if UNIFORM.get(digest):
+            flat.fill_(UNIFORM[digest])
+        elif digest not in (ALL_ZERO, history.of_constant(0)) and tensor.is_floating_point():
+            shown = flat[:_SHOWN_ELEMENTS]
+            within = Range.NONNEGATIVE if taint.facts(tensor).nonnegative else Range.ANY
+            shown.copy_(invention.values((len(shown),), digest, within))
+        return flat.view(tensor.shape).requires_grad_(tensor.requires_grad)
 
 
 class Hollow:
@@ -131,6 +149,17 @@ class Hollow:
             tensor = self._make(layout_of(like), history.mix(history.look_up(like, facts), cause), Range.ANY)
             taint.facts(tensor).device = facts.device
             return tensor
+
+    def change(self, tensor: torch.Tensor, cause: int) -> None:
+        """In place of a write that is left out. Equal tensors stay equal if their causes are."""
+        with unobserved():
+            tensor = taint.local(tensor)
+            facts = taint.facts(tensor)
+            if facts.hollow:
+                cause = history.mix(history.look_up(tensor, facts), cause)
+            elif tensor.is_floating_point() and tensor.layout is torch.strided:
+                tensor.data.add_(invention.values(tuple(tensor.shape), cause, Range.ANY), alpha=_NUDGE)
+            history.note_write(tensor, facts, cause)
 
     def _is_large(self, layout: Layout) -> bool:
         return layout.size > (self.limit if layout.is_floating else INTEGER_LIMIT)

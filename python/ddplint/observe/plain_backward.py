@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from ddplint.explore.protocol import Fields
-from ddplint.observe import taint
+from ddplint.observe import history, taint
 from ddplint.observe.branches import LineTracer
 from ddplint.observe.dispatch_mode import ValueMode
 from ddplint.observe.recorder import Recorder, is_ddps_own
@@ -44,7 +44,7 @@ class PlainBackward:
         if kinds <= self._known:
             # The explorer's budgets must not depend on this shortcut.
             self.values.operations += round(self._operations_per_node * len(nodes))
-            untraced(self._invent_gradients, leaves)
+            untraced(self._invent_gradients, leaves, roots)
             return ()
         before, operations = self._signs_of_python(), self.values.operations
         result = run()
@@ -71,10 +71,14 @@ class PlainBackward:
     def _signs_of_python(self) -> tuple[int, int]:
         return self.tracer.calls, len(self.recorder.events)
 
-    def _invent_gradients(self, leaves: list[Any]) -> None:
+    def _invent_gradients(self, leaves: list[Any], roots: Any) -> None:
+        """They follow from the loss, so they differ between ranks where it does."""
+        hollow, cause = self.values.hollow, history.mix(*map(history.digest, roots))
         with unobserved():
             for tensor in (leaf.variable for leaf in leaves):
                 if tensor.requires_grad:
                     if tensor.grad is None:
-                        tensor.grad = self.values.hollow.invented_like(tensor)
+                        tensor.grad = hollow.invented_like(tensor, cause)
+                    else:
+                        hollow.change(tensor.grad, cause)
                     taint.add(tensor.grad, taint.LOCAL | taint.DATA | taint.INVENTED)

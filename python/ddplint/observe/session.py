@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import gc
 import itertools
 import sys
@@ -33,6 +34,7 @@ from ddplint.observe.repeats import Repeats
 from ddplint.observe.roles import RoleTests
 from ddplint.observe.sites import is_machinery, is_user_code
 from ddplint.observe.strategies import Strategies
+from ddplint.observe.trained_state import TrainedState
 from ddplint.observe.untraced import untraced
 from ddplint.observe.variation import Variation
 from ddplint.observe.wrappers import Wrappers
@@ -70,12 +72,14 @@ class Session:
         self.assignments = Assignments(self.recorder)
         self.repeats = Repeats(self.wrappers)
         self.strategies = Strategies(self.wrappers)
+        self.state = TrainedState(self.wrappers, self.values, self.calls)
         self.modes = contextlib.ExitStack()
         self._plan: Plan | None = None
         """None until the explorer has asked for the first step."""
         self._seed = self._steps = self._modules = self._state_before = self._state = self._structure = 0
         self._pause_after: int | None = None
         self._has_updated = False
+        self._shared_salt = 0
 
     def install(self, program: Program) -> None:
         self.program = self.wrappers.program = program
@@ -97,6 +101,7 @@ class Session:
         workers.install()
         self.values.on_left_out = lambda: self.recorder.note(Gap("stand_in", kernels.NOTE))
         kernels.install(self.values.on_left_out)
+        self.state.install(program)
         torch_private.skip_truncated_normal(is_hollow)
         torch_private.wrap_optimizer_steps(self._update)
         for caveat in isolation.caveats():
@@ -159,6 +164,7 @@ class Session:
 
     def _on_forward(self, model: nn.Module) -> None:
         if torch.is_grad_enabled():
+            self.variation.awaits_update = False
             self.trace()
             if self._steps == 0:
                 self._note_eval_mode(model)
@@ -186,15 +192,22 @@ class Session:
         self.gradients.flush(after_backward=True)
         for reduce in filter(None, reductions):
             reduce()
+        self.state.after_backward()
         if self.program.backwards + 1 == self._pause_after:
             self._pause()
         self.program.after_backward()
-        self.hollow.salt = history.mix(self.hollow.salt, 1)
+        if any(reductions):  # The ranks invent alike again, even if one has run a backward of its own.
+            self.hollow.salt = self._shared_salt = history.mix(self._shared_salt, 0)
+        else:
+            self.hollow.salt = history.mix(self.hollow.salt, 1)
+        if self.state.has_straggler:
+            self.end_step()
 
     def _update(self, step: Callable[..., Any], optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         is_stock = step.__module__.startswith("torch.optim") and not isinstance(optimizer, torch.optim.LBFGS)
-        if is_stock and self._steps and self.hollow.elements:  # It has its state, and nothing to compute.
-            step = _run_closure
+        if is_stock and self._steps and self.state.updates.is_too_large(optimizer):
+            step = self.state.updates.leave_out  # It has its state, and nothing to compute.
+        step = functools.partial(self.state.update, step)
         self.strategies.uses.on_update(optimizer)
         was_updating, self.values.is_updating = self.values.is_updating, True
         try:
@@ -227,6 +240,7 @@ class Session:
         if self.program.has_own_steps:
             self.gradients.begin_step()
         self.recorder.begin_step()
+        self.state.begin_step()
         self.values.operations = 0
         self._follow(plan)
         if self._steps or self.program.has_own_steps:  # Before its first forward, a script only builds.
@@ -236,7 +250,7 @@ class Session:
         self._seed = self.program.seed_for(plan.sample)
         self.variation.in_step = False
         self.program.reseed(self._seed)
-        self.hollow.salt = history.mix(self._steps, plan.sample, self.program.backwards)
+        self.hollow.salt = self._shared_salt = history.mix(self._steps, plan.sample, self.program.backwards)
         if self.program.backwards:
             self.variation.in_step, self.variation.plan = True, plan
         else:
@@ -348,6 +362,7 @@ class Session:
             and not program.clock.lead
             and self._structure == self._fingerprint()
         )
+        self.state.end_step(record)
 
     def _fingerprint(self, more: Any = None) -> int:
         """Of what a step leaves to the next."""
@@ -378,8 +393,3 @@ def _gap_of(row: registry.Row) -> Gap:
 def _classes(cls: type) -> list[tuple[str, str]]:
     files = ((getattr(sys.modules.get(base.__module__), "__file__", None), base) for base in cls.__mro__)
     return [(file, base.__name__) for file, base in files if file and not is_machinery(file)]
-
-
-def _run_closure(optimizer: Any, closure: Any = None) -> Any:
-    with torch.enable_grad():
-        return closure() if closure else None

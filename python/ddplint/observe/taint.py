@@ -10,6 +10,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 if TYPE_CHECKING:
     from ddplint.observe.portions import Portion
+    from ddplint.observe.replicas import Copy
     from ddplint.observe.sites import Stack
     from ddplint.programs.watched import Watch
 
@@ -37,8 +38,9 @@ Place = tuple[int, ...]
 
 class Facts:
     __slots__ = (
-        "bits", "changed_at", "device", "history", "hollow", "is_blank", "is_fixed", "is_freed",
-        "is_state", "nonnegative", "parts", "place", "portions", "watch", "written_at",
+        "bits", "copies", "device", "history", "hollow", "is_blank", "is_fixed", "is_freed", "is_gradient",
+        "is_state", "made_at", "nonnegative", "origins", "parts", "place", "portions", "subject", "watch",
+        "written_at",
     )  # fmt: skip
 
     def __init__(self) -> None:
@@ -60,12 +62,20 @@ class Facts:
         """The index of the made-up GPU that the value is on, `HOST`, or None if that is not known."""
         self.is_state = False
         """It belongs to a parameter or a buffer."""
-        self.changed_at: Stack | None = None
-        """Where state was last written in place, other than by an optimizer's step."""
         self.portions: Sequence[Portion] = ()
         """Whose gradient lies where in the storage, in ascending order: see `portions.py`."""
         self.is_freed = False
         """A hollow storage has been resized to nothing."""
+        self.copies: tuple[Copy, ...] = ()
+        """The pieces of state that it holds. This field and the next are for `replicas.py`."""
+        self.origins = 0
+        """A bit for each piece of state that the values were computed from."""
+        self.is_gradient = False
+        """It is a parameter's `.grad`."""
+        self.made_at: Stack | None = None
+        """Of a tensor that was made with `requires_grad=True`, or that Lightning logged."""
+        self.subject: int | None = None
+        """Of a truth value that comes from testing data against a limit, a digest of the two."""
         self.history = 0
         """The digest of the view at `place`. These three fields are for `history.py`."""
         self.place: Place = ()
@@ -111,6 +121,12 @@ def put(tensor: torch.Tensor, bits: int) -> None:
 
 def add(tensor: torch.Tensor, bits: int) -> None:
     facts(tensor).bits |= bits
+
+
+def mark_gradient(tensor: torch.Tensor) -> None:
+    """From here on its bits tell what the job has done to it."""
+    known = facts(tensor)
+    known.bits, known.is_gradient = GRADIENT | known.bits & PARTIAL, True
 
 
 def mark_fixed(tensor: torch.Tensor) -> None:

@@ -6,8 +6,8 @@ import random
 from collections.abc import Callable, Iterator
 
 from ddplint.explore.protocol import Decision, Draw, Plan, Steer
-from ddplint.observe import taint
-from ddplint.observe.sites import Frame, here
+from ddplint.observe import history, taint
+from ddplint.observe.sites import Frame, here, is_user_code
 from ddplint.programs.watched import Watch
 
 MAX_STEERED_CALLS = 512
@@ -20,6 +20,8 @@ class Variation:
     def __init__(self, depends_on_rank: Callable[[], None]) -> None:
         self.depends_on_rank = depends_on_rank
         self.in_step = False
+        self.awaits_update = False
+        """A backward has ended, and neither an update nor a forward has followed it."""
         self.own_generators: set[int] = set()
         self.plan = Plan()
         self.draws: dict[Frame, Draw] = {}
@@ -48,6 +50,8 @@ class Variation:
         draw = self.draws[site]
         draw.size = max(draw.size, size)
         self._calls[site] = self._calls.get(site, 0) + 1
+        if site in self.plan.steers:  # Ranks that draw alike must be steered to the same values.
+            self._private.seed(history.mix(draw.stream, site.line, self._calls[site]))
         return draw, self.plan.steers.get(site) if self._calls[site] <= MAX_STEERED_CALLS else None
 
     def quantile(self, steer: Steer) -> float:
@@ -107,11 +111,19 @@ class Variation:
     def compare_invented(self, outcome: bool) -> None:
         self.decide("data", outcome).invented = True
 
-    def truth(self, bits: int, outcome: bool) -> bool:
+    def test_number(self, outcome: bool, margin: float) -> bool:
+        """A number that came from data is tested against a limit. Only a guard of the update is logged."""
+        if self.awaits_update and is_user_code(here(1).site.file):
+            return self.truth(taint.DATA, outcome, history.of_constant(margin))
+        return outcome
+
+    def truth(self, bits: int, outcome: bool, subject: int | None = None) -> bool:
         """Log `bool(tensor)`, and give the answer that the plan asks for."""
         decision = self.escape(bits)
         if decision is None:
             return outcome
+        if decision.subject is None and subject is not None:
+            decision.subject, decision.guards_update = subject, self.awaits_update
         outcome = self.plan.forced.get(decision.stack.site, outcome)
         decision.outcomes.add(outcome)
         decision.invented |= bool(bits & taint.INVENTED)

@@ -43,6 +43,11 @@ class Wrappers:
         self.reducers: list[Reducer] = []
         self.built: list[Any] = []
         self.has_shadowed = False
+        self.is_shadowing = False
+        """In a `Join`, the rank has run out of data."""
+        self.updates = self.lag = 0
+        """In this step: how many the rank has made, and how far apart the ranks were when they last met."""
+        self.on_adoption: Callable[[Any, nn.Module], None] = lambda wrapper, model: None
         self.on_wrap: Callable[[Fields], None] = lambda fields: None
         self.on_refusal: Callable[[], NoReturn]
         self.on_call: Callable[..., Any] = lambda call, wrapper, args, kwargs: call(wrapper, *args, **kwargs)
@@ -130,8 +135,12 @@ class Wrappers:
         if device_ids and (gpu := devices.place_of(device_ids[0])) is not None and gpu >= 0:
             with unobserved():
                 self.world.note_gpu("device_ids", gpu, taint.facts(next(module.parameters())).device)
-        with torch_private.compiler_left_unloaded(), self.world.backend.issuing_for("constructor"):
-            original(wrapper, **options)
+        was_active, self.recorder.active = self.recorder.active, False  # Its broadcast is no use of theirs.
+        try:
+            with torch_private.compiler_left_unloaded(), self.world.backend.issuing_for("constructor"):
+                original(wrapper, **options)
+        finally:
+            self.recorder.active = was_active
         wrapper.device_ids = device_ids and [devices.place_of(each) or 0 for each in device_ids]
         wrapper.output_device = device_ids[0] if device_ids else None
 
@@ -170,6 +179,7 @@ class Wrappers:
         vars(wrapper)["ddplint_fields"] = {"bucket_limits": fields["bucket_limits"]}
         self.reducers.append(reducer)
         self.built.append(wrapper)
+        self.on_adoption(wrapper, model)
         self.on_wrap(reducer.fields)
         self.program.on_wrap(model)
 

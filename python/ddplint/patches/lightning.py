@@ -8,9 +8,14 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+import torch
 from torch.nn.parallel import DistributedDataParallel
 
+from ddplint.observe import taint
+from ddplint.observe.sites import Stack, here
 from ddplint.patches import registry
+
+_logged_at: dict[str, Stack] = {}
 
 
 def install() -> None:
@@ -18,6 +23,21 @@ def install() -> None:
         strategy, reason = f"{package}.strategies.ddp:DDPStrategy", "it drives the reducer by the flags"
         registry.wrap(f"{strategy}.pre_backward", functools.partial(_as_if, "find_unused_parameters"), reason)
         registry.wrap(f"{strategy}.post_backward", functools.partial(_as_if, "static_graph"), reason)
+        reason = "a scheduler's metric is shown where it is logged"
+        registry.wrap(f"{package}.core.module:LightningModule.log", _log, reason)
+        loop = f"{package}.loops.training_epoch_loop:_TrainingEpochLoop"
+        registry.wrap(f"{loop}._get_monitor_value", _get_metric, reason, optional=True)
+
+
+def _log(log: Any, module: Any, /, name: str, *args: Any, **kwargs: Any) -> None:
+    _logged_at[name] = here()
+    log(module, name, *args, **kwargs)
+
+
+def _get_metric(get: Any, loop: Any, key: str) -> Any:
+    if torch.is_tensor(metric := get(loop, key)):
+        taint.facts(metric).made_at = _logged_at.get(key) or _logged_at.get(key.removesuffix("_epoch"))
+    return metric
 
 
 def _as_if(flag: str, method: Any, strategy: Any, *args: Any, **kwargs: Any) -> Any:

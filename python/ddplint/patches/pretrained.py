@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import nn
 
 from ddplint.patches import flash_attention, quantized, registry
+from ddplint.patches.weight_files import make_up_weights
 from ddplint.world.devices import devices
 
 Note = Callable[[str], None]
@@ -38,20 +39,30 @@ _NO_KEYS: dict[str, list[str]] = {
 
 def install(note: Note) -> None:
     def from_pretrained(cls: Any, /, pretrained_model_name_or_path: Any, *args: Any, **options: Any) -> Any:
-        return _transformers_model(cls, pretrained_model_name_or_path, args, options, note)
+        with _same_on_all_ranks():
+            return _transformers_model(cls, pretrained_model_name_or_path, args, options, note)
 
     for name, value in {
         "transformers.modeling_utils:PreTrainedModel.from_pretrained": classmethod(from_pretrained),
         "diffusers.models.modeling_utils:ModelMixin.from_pretrained": classmethod(_diffusers_model),
-        "timm.models._builder:load_pretrained": lambda *_, **__: None,
+        "timm.models._builder:load_pretrained": lambda model, *_, **__: make_up_weights(model),
     }.items():
         registry.replace(name, value, "weights are not needed")
+
+
+@contextlib.contextmanager
+def _same_on_all_ranks() -> Iterator[None]:
+    """As weights from a file are, whatever each rank's seed."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        yield
 
 
 def _hub_options(options: dict[str, Any]) -> dict[str, Any]:
     return {name: options.pop(name) for name in _HUB_OPTIONS if name in options}
 
 
+@_same_on_all_ranks()
 def _diffusers_model(cls: Any, /, pretrained_model_name_or_path: Any, **options: Any) -> Any:
     model = cls.from_config(
         cls.load_config(pretrained_model_name_or_path, **_hub_options(options)), **options

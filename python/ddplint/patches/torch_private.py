@@ -40,6 +40,8 @@ SLOW_IMPORTS = {
 }
 """What torch imports on the first use of each name. That can take as long as torch itself."""
 IGNORE_LIST = "_ddp_params_and_buffers_to_ignore"
+MOVES_MODULE = "torch.nn:Module._apply"
+PICKLES_FOR_COLLECTIVE = "torch.distributed.distributed_c10d:_object_to_tensor"
 
 
 def load_archive(path: str, map_location: Any) -> Any:
@@ -150,10 +152,13 @@ def wrap_optimizer_steps(wrapper: Callable[..., Any]) -> None:
 
 
 def skip_truncated_normal(is_skipped: Callable[[torch.Tensor], bool]) -> None:
-    """It draws until every value is in range, which invented values never are."""
+    """It draws until every value is in range, which invented values never are. So it draws just once."""
 
     def initialize(original: Any, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
-        return tensor if is_skipped(tensor) else original(tensor, *args, **kwargs)
+        if not is_skipped(tensor):
+            return original(tensor, *args, **kwargs)
+        with torch.no_grad():
+            return tensor.normal_(generator=kwargs.get("generator"))
 
     registry.wrap("torch.nn.init:_no_grad_trunc_normal_", initialize, "it would never end on a hollow tensor")
 
@@ -227,6 +232,29 @@ def own_modules(module: torch.nn.Module) -> dict[str, Any]:
 
 def own_buffers(module: torch.nn.Module) -> dict[str, Any]:
     return module._buffers
+
+
+def is_saved(module: Any, buffer: str) -> bool:
+    """Whether `state_dict` holds it."""
+    return buffer not in getattr(module, "_non_persistent_buffers_set", ())
+
+
+def keeps_local_statistics(module: torch.nn.Module) -> bool:
+    """Batch norm and the observers of quantization are made to follow each rank's own batches."""
+    is_for_quantization = any(base.__module__.startswith("torch.ao.") for base in type(module).__mro__)
+    return is_for_quantization or isinstance(module, torch.nn.modules.batchnorm._NormBase)
+
+
+def is_sharded(tensor: torch.Tensor) -> bool:
+    """A DTensor, or a part of FSDP's or DeepSpeed's flat weights."""
+    marks = ("__tensor_flatten__", "_is_flat_param", "_fsdp_flattened", "ds_id")
+    return hasattr(type(tensor), marks[0]) or not vars(tensor).keys().isdisjoint(marks)
+
+
+def scaler_state(scaler: Any) -> list[torch.Tensor]:
+    """A GradScaler's scale and its count towards growing it; none until it has scaled a loss."""
+    tensors = (getattr(scaler, name, None) for name in ("_scale", "_growth_tracker"))
+    return [tensor for tensor in tensors if tensor is not None]
 
 
 def intercept_collectives(names: Iterable[str], intercept: Callable[..., Any]) -> Any:

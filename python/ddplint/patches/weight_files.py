@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sys
 import zipfile
@@ -10,17 +11,38 @@ from typing import Any
 import torch
 from torch import nn
 
-from ddplint.observe.hollow import LIMIT
+from ddplint.observe import history, invention
+from ddplint.observe.hollow import LIMIT, is_hollow
 from ddplint.patches import registry
 from ddplint.patches.hub import ABSENT
-from ddplint.patches.saving import HOLLOW_KEY
-from ddplint.patches.torch_private import NO_KEYS_MISSED, tree_map
+from ddplint.patches.saving import HOLLOW_KEY, hollow_with, saved_digest
+from ddplint.patches.torch_private import NO_KEYS_MISSED, tree_map, unobserved
 
 _DTYPES = {"F64": torch.float64, "F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
 
 
 class AbsentWeights(dict[str, Any]):
-    """A state dict that was not downloaded. Loading it leaves a model as it is."""
+    """A state dict that was not downloaded. The next model that is loaded gets made-up weights."""
+
+    is_awaited = False
+    """The script may rename its keys or merge it into another, which leaves a plain dict."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        AbsentWeights.is_awaited = True
+
+
+def make_up_weights(model: nn.Module) -> None:
+    """The same on every rank, as the real ones would be. Constant ones are that already."""
+    with unobserved():
+        for name, weight in model.named_parameters():
+            if nn.parameter.is_lazy(weight) or weight.is_meta or not weight.is_floating_point():
+                continue
+            seed, size = history.of_text(name), weight.numel()
+            if size and not is_hollow(weight) and (name.endswith("bias") or weight.min() != weight.max()):
+                values = invention.values(tuple(weight.shape), seed, invention.Range.ANY)
+                weight.data.copy_(values / math.sqrt(size / len(weight) if weight.dim() > 1 else size))
+            history.set_digest(weight, seed)
 
 
 def keep_real() -> None:
@@ -46,9 +68,12 @@ def _is_absent(file: Any) -> bool:
 
 
 def _load_state_dict(load: Any, module: nn.Module, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
-    return (
-        NO_KEYS_MISSED if isinstance(state_dict, AbsentWeights) else load(module, state_dict, *args, **kwargs)
-    )
+    is_absent = isinstance(state_dict, AbsentWeights)
+    result = NO_KEYS_MISSED if is_absent else load(module, state_dict, *args, **kwargs)
+    if is_absent or AbsentWeights.is_awaited:
+        AbsentWeights.is_awaited = False
+        make_up_weights(module)
+    return result
 
 
 def _load(load: Any, f: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -59,7 +84,12 @@ def _load(load: Any, f: Any, map_location: Any = None, *args: Any, **kwargs: Any
 
     def hollowed(value: Any) -> Any:
         is_large = type(value) is torch.Tensor and value.is_floating_point() and value.numel() > LIMIT
-        return torch.empty(value.shape, dtype=value.dtype) if is_large and not value.is_sparse else value
+        if not is_large or value.is_sparse:
+            return value
+        digest = saved_digest(value)
+        if digest is None:
+            return torch.empty(value.shape, dtype=value.dtype)
+        return hollow_with(value.shape, value.dtype, digest)
 
     with torch.serialization.safe_globals(
         [int, float]

@@ -29,6 +29,8 @@ class Watch:
     """The source is a counter, so a divisor or a modulus marks a step worth visiting."""
     on_moving_threshold: Callable[[float], None] | None = None
     """Takes over once another watched number is mixed in, which may move as fast as this one."""
+    overrule: Callable[[bool, float], bool] | None = None
+    """Gets the outcome of a test against a limit, and by how much; returns the outcome to give."""
 
     def report(self, value: float) -> None:
         if self.scale and math.isfinite(value):
@@ -90,6 +92,8 @@ def _comparison(name: str) -> Callable[[_Watched, Any], Any]:
         outcome = getattr(operator, name)(plain(self), plain(other))
         if isinstance(other, (int, float)):
             self.watch.report(plain(other))
+            if self.watch.overrule and name not in ("eq", "ne"):
+                outcome = self.watch.overrule(bool(outcome), plain(self) - plain(other))
             self.watch.on_outcome(bool(outcome))
         return outcome
 

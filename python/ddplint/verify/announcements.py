@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -27,6 +28,8 @@ _PURPOSES = {
 class Announcements:
     def __init__(self, post: Callable[..., None], groups: dict[Any, Group], cargo: Cargo) -> None:
         self.post, self.groups, self.cargo = post, groups, cargo
+        self.counts: Counter[str] = Counter()
+        """Of the collectives so far, by group."""
         self.last_forward: list[dict[str, Any]] = []
         """Stands in for the line of a backward that ddplint runs on a returned loss."""
 
@@ -45,6 +48,7 @@ class Announcements:
         purpose = "gradients" if code is None else "job"
         if code and code.co_filename.startswith(TORCH_FOLDER):
             purpose = _PURPOSES.get(code.co_name, purpose)
+        self.counts[group.id] += not call.is_message
         places = current_places()
         self.post(
             "collective",

@@ -76,6 +76,7 @@ class Auditor:
         """How many steps had ended when gradients were first found to differ."""
         self.postponed_at: int | None = None
         """How many steps had ended when an audit was first put off."""
+        self.before_backward: Callable[[], None] = lambda: None
         self._runs_open = 0
         self._step = _Step()
         self._unaudited: deque[_Step] = deque()
@@ -120,6 +121,8 @@ class Auditor:
     def _run_engine(self, run: Callable[[], Any], roots: Any, inputs: Any, accumulates: bool, _: bool) -> Any:
         with unobserved():
             self._losses += [root.detach() for root in roots if torch.is_tensor(root) and root.numel() == 1]
+        if accumulates and not self._runs_open:
+            self.before_backward()
         self._digested.clear()
         self._runs_open += 1
         try:

@@ -23,7 +23,7 @@ from ddplint.patches import stand_ins
 from ddplint.patches.torch_private import unobserved
 from ddplint.programs.program import Program
 from ddplint.verify.announcements import Announcements
-from ddplint.verify.auditor import Auditor
+from ddplint.verify.auditor import Auditor, digest
 from ddplint.verify.channel import Channel
 from ddplint.verify.cluster import Cluster
 from ddplint.verify.host import DUMP_SIGNAL
@@ -31,6 +31,7 @@ from ddplint.verify.places import current_places, describe_places
 from ddplint.verify.plan import Plan
 from ddplint.verify.replay import Replay
 from ddplint.verify.runtime import Audit, AuditError, Runtime, find_library
+from ddplint.verify.states import States
 from ddplint.verify.strategies import Strategies
 from ddplint.world.placement import CpuForCuda, FollowModel
 from ddplint.world.real import RealWorld
@@ -64,6 +65,9 @@ class Rank:
         self.replay = Replay(self.run.witness, self.run.witness_ranks, rank, self.variation)
         self.strategies = Strategies(self.run.strategy)
         self.announcements = Announcements(self.post, self.world.groups, self.strategies.cargo)
+        self.states = States(self.post, self.announcements.counts)
+        if not self.run.timed:
+            self.states.install()
         self.placement = FollowModel(self.device) if cluster.gpus else CpuForCuda()
         stand_ins.listener.refuse = self.world.refuse
         draws.rank = rank
@@ -86,6 +90,8 @@ class Rank:
             self.auditor.install(self.program)
             self.auditor.compares_gradients = self.run.strategy == "ddp"
             self.strategies.on_joined()
+            self.auditor.before_backward = self.states.before_backward
+            self.states.digest = functools.partial(digest, self.auditor.audit, device=self.device)
             if self.replay.is_steered:
                 self.program.clock.install()
 
@@ -111,6 +117,7 @@ class Rank:
             self.announcements.last_forward = current_places()
             self.program.forward_depth += 1
             if torch.is_grad_enabled() and wrapper.require_backward_grad_sync:
+                self.states.before_forward()
                 self.program.on_arming()
 
         def leave(*_: Any) -> None:
@@ -118,6 +125,8 @@ class Rank:
 
         if not self.run.timed:
             self.auditor.watch(wrapper.module)
+            group = self.world.groups.get(wrapper.process_group)
+            self.states.note_wrap(wrapper, group.id if group else "")
             wrapper.register_forward_pre_hook(enter)
             wrapper.register_forward_hook(leave, always_call=True)
             self.program.on_wrap(wrapper.module)

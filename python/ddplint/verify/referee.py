@@ -15,6 +15,7 @@ from typing import Any
 
 from ddplint.host.ledger import Ledger
 from ddplint.verify.channel import Channel, Message, pauses
+from ddplint.verify.state_audits import StateAudits
 
 _IDLE_SECONDS_AT_MEETING = 1
 """A rank that is idle for this long may be waiting for the others in some way that is not announced."""
@@ -54,6 +55,7 @@ class Referee:
         self._closed = False
         self._parting: list[dict[str, Any]] = []
         self._audits: list[Message] = []
+        self._states = StateAudits()
 
     def watch(self, look: Callable[[], None]) -> dict[str, Any]:
         """The run's account. `look` lets this process do its part as a host meanwhile."""
@@ -78,6 +80,7 @@ class Referee:
             "parting": self._parting,
             "audits": self._audits,
             "mixing": self._mixing,
+            "states": self._states.account(),
         }
 
     def _listen(self) -> bool:
@@ -117,6 +120,8 @@ class Referee:
             self.ledger.finish(index)
         elif kind == "left":
             rank.left = True
+        elif kind == "state":
+            self._states.note(message, rank.step)
         elif kind == "audit":
             self._audits.append(message)
         else:

@@ -83,6 +83,7 @@ class Backend:
         self.is_stalled = False
         self.unsent = torch.zeros(0)
         """A collective of this tensor is one that the engine issues itself, by the setting."""
+        self.on_delivery: Callable[[list[torch.Tensor], str, bool], None] = lambda *_: None
         self._numbers = itertools.count()
         self.recorded = 0
         # C++ holds only its own half of a Work, which needs the Python half when it is waited for.
@@ -206,6 +207,7 @@ class Backend:
             elif values is not None and call.received:
                 delivery.deliver(call, position, [values[each] for each in world.stand_ins(group)])
             delivery.spread_facts(call, is_ddps_own)
+            self.on_delivery(call.received, group.id, is_ddps_own)
         return sender
 
     def note_wait(self, event: Fields, count_at_issue: int) -> None:

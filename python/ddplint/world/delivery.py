@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import torch
 
 from ddplint.observe import history, taint
-from ddplint.observe.hollow import is_hollow
+from ddplint.observe.hollow import LIMIT, is_hollow, mark_hollow
 from ddplint.world.calls import Call
 
 _COMBINE: dict[str, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = {
@@ -71,6 +71,8 @@ def deliver(call: Call, position: int, by_rank: Sequence[list[Part]]) -> None:
 
 def fill(target: torch.Tensor, parts: Sequence[Part], reduction: str = "") -> None:
     digest = 0
+    if target.numel() > LIMIT and history.covers(target) and any(part.data is None for part in parts):
+        mark_hollow(target)  # Or it would differ from the sender's.
     if is_hollow(target) or any(part.data is None for part in parts):
         digests = [part.digest if part.data is None else history.digest(part.tensor()) for part in parts]
         digest = digests[0] if len(digests) == 1 else history.mix(*digests)

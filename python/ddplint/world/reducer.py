@@ -78,6 +78,7 @@ class Reducer:
         if not self.is_in_forward:
             self._record("prepare_for_backward", [tensors] if isinstance(tensors, torch.Tensor) else tensors)
         self.armings += 1
+        self._wrappers.is_shadowing = False
         self._awaited = set(range(len(self.parameters)))
         self._wrappers.program.on_arming()
 
@@ -93,6 +94,7 @@ class Reducer:
     def _get_zeros_like_grad_buckets(self) -> list[Any]:
         """A rank at the end of a Join takes part in a reduction, with zeros."""
         self._record("shadow_reduction")
+        self._wrappers.is_shadowing = True
         if self.hook:
             self.hook.run(self.parameters, [None] * len(self.parameters))
         self._exchange([None] * len(self.parameters), is_awaited=True)
@@ -163,7 +165,12 @@ class Reducer:
         with unobserved():
             mine = list(map(pack, gradients))
         subject = f"gradients {self.key.position} {len(mine)}"
-        return self._wrappers.world.backend.offer(self.group, subject, mine, is_awaited) or [mine]
+        wrappers = self._wrappers
+        offered = mine, None if wrappers.is_shadowing else wrappers.updates
+        offers = wrappers.world.backend.offer(self.group, subject, offered, is_awaited) or [offered]
+        updates = [count for _, count in offers if count is not None]
+        wrappers.lag = max(updates, default=0) - min(updates, default=0)
+        return [parts for parts, _ in offers]
 
     def _average(self, parameter: torch.Tensor, present: list[delivery.Part], ranks: int) -> None:
         gradient = parameter.grad

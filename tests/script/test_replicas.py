@@ -1,0 +1,56 @@
+"""Scripts whose replicas part, and one whose state differs only on purpose."""
+
+import json
+
+import pytest
+
+from check.running import FIXTURES, ddplint, shown_lines
+from script.running import run
+
+REPLICAS = FIXTURES / "replicas"
+MEANT = REPLICAS / "meant.py"
+
+
+@pytest.mark.parametrize("size", ["small", "large"])
+def test_what_is_meant_is_not_reported(size, tmp_path):
+    code, report = run("--no-cache", MEANT, size, cwd=tmp_path)
+    assert (code, report["findings"]) == (0, [])
+
+
+@pytest.mark.parametrize(
+    ("fault", "rule", "line"),
+    [
+        ("guard", "skipped-update", "if worst.item() > 1e6:"),
+        ("main", "skipped-update", 'if rank == 0 or "main" not in sys.argv:'),
+        ("clip", "divergent-update", "nn.utils.clip_grad_norm_("),
+        ("plateau", "divergent-update", "scheduler.step("),
+    ],
+)
+def test_a_fault_is_found_in_a_long_run_of_hollow_weights(fault, rule, line, tmp_path):
+    code, report = run("--no-cache", MEANT, "large", fault, cwd=tmp_path)
+    (finding,) = report["findings"]
+    assert (code, finding["rule"], finding["severity"]) == (1, rule, "error")
+    assert report["verdicts"]["default"]["failures"] == ["parted_replicas"]
+    assert any(shown.startswith(line) for shown in shown_lines(finding)[:2])
+
+
+@pytest.mark.parametrize(
+    ("script", "rule", "line"),
+    [
+        ("moved_and_back", "unsynced-parameter", "model.cpu()"),
+        ("frozen_by_train", "frozen-after-wrap", "self[0].requires_grad_(False)"),
+        ("trainer_without_wrapper", "unreduced-gradient", "return (self.model(**inputs)"),
+    ],
+)
+def test_reported_faults(script, rule, line, tmp_path):
+    code, report = run("--no-cache", REPLICAS / f"{script}.py", cwd=tmp_path)
+    assert (code, {finding["rule"] for finding in report["findings"]}) == (1, {rule})
+    assert any(shown.startswith(line) for each in report["findings"] for shown in shown_lines(each))
+
+
+@pytest.mark.parametrize(("faults", "outcome"), [([], "ok"), (["main"], "parted_replicas")])
+def test_real_ranks_agree(faults, outcome, tmp_path):
+    done = ddplint("verify", "--output-format", "json", "run", MEANT, "small", *faults, cwd=tmp_path)
+    seen = json.loads(done.stdout)["targets"][0]["observed"]["default"]
+    assert (seen["outcome"], seen["status"]) == (outcome, "confirmed")
+    assert ("body.0.weight" in seen["parted"]) == bool(faults)

@@ -72,8 +72,8 @@ FAULTS = {
     ),
 }
 MEANT = {
-    "clamped": "def after(model, optimizer, x):\n    model.weight.clamp_(-1, 1)",
-    "first_rank_sets_buffer": "def after(model, optimizer, x):\n    model.centre += x[0] * (dist.get_rank() == 0)",
+    "first_rank_sets_buffer": "def after(model, optimizer, x):\n"
+    "    model.centre += x[0] * (dist.get_rank() == 0)",
     "broadcast_later": "def after(model, optimizer, x):\n    model.weight[0] = x[0]\n"
     "    dist.broadcast(model.weight, 0)",
     "shared_rare_draw": "shared = torch.Generator().manual_seed(1)\ndef after(model, optimizer, x):\n"

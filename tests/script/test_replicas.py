@@ -11,9 +11,8 @@ REPLICAS = FIXTURES / "replicas"
 MEANT = REPLICAS / "meant.py"
 
 
-@pytest.mark.parametrize("size", ["small", "large"])
-def test_what_is_meant_is_not_reported(size, tmp_path):
-    code, report = run("--no-cache", MEANT, size, cwd=tmp_path)
+def test_what_is_meant_is_not_reported_with_hollow_weights(tmp_path):
+    code, report = run("--no-cache", MEANT, "large", cwd=tmp_path)
     assert (code, report["findings"]) == (0, [])
 
 

@@ -18,6 +18,7 @@ from ddplint.patches.hub import ABSENT
 from ddplint.patches.saving import HOLLOW_KEY, hollow_with, saved_digest
 from ddplint.patches.torch_private import NO_KEYS_MISSED, tree_map, unobserved
 
+MAX_READ_BYTES = 1 << 25
 _DTYPES = {"F64": torch.float64, "F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
 
 
@@ -79,7 +80,7 @@ def _load_state_dict(load: Any, module: nn.Module, state_dict: Any, *args: Any, 
 def _load(load: Any, f: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:
     if _is_absent(f):
         return AbsentWeights()
-    if isinstance(f, (str, os.PathLike)) and zipfile.is_zipfile(f):
+    if isinstance(f, (str, os.PathLike)) and os.path.getsize(f) > MAX_READ_BYTES and zipfile.is_zipfile(f):
         f, kwargs = os.fspath(f), {**kwargs, "mmap": True}  # So the large ones are never read.
 
     def hollowed(value: Any) -> Any:

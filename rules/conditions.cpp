@@ -136,12 +136,20 @@ Condition findBranch(const Graph &graph, const Variation &variation, const StepG
                      const Places &places) {
   Condition best;
   std::optional<Signs> strongest;
-  for (const Variation::Test &test : variation.tests)
-    if (const std::optional<Signs> signs = signsOf(graph, test, groups, places);
-        signs > strongest) {
+  std::optional<Signs> strongest_own;
+  for (const Variation::Test &test : variation.tests) {
+    const std::optional<Signs> signs = signsOf(graph, test, groups, places);
+    if (signs > strongest) {
       strongest = signs;
-      best = {.branch = test.stack, .kind = test.branch->kind};
+      best.branch = test.stack;
+      best.kind = test.branch->kind;
     }
+    if (signs && signs > strongest_own && signs->is_reached_by_both && signs->differs &&
+        !graph.files[test.site->file].library) {
+      strongest_own = signs;
+      best.own_branch = test.stack;
+    }
+  }
   return best;
 }
 

@@ -143,6 +143,9 @@ std::optional<Diagnosis> divergentCollective(Evidence &evidence, const Symptom &
   diagnosis.place = {call.stack,
                      is_one_call ? "each rank waits here for another" : "only some ranks get here"};
   const bool has_cause = condition.branch != kNone && !(is_one_call && call.node == kNone);
+  if (has_cause && condition.own_branch != kNone && condition.own_branch != condition.branch)
+    diagnosis.notes.insert(diagnosis.notes.begin(),
+                           {condition.own_branch, "in your own code, the ranks part here"});
   if (has_cause && condition.kind == Branch::Kind::loop)
     return blameLoop(evidence, failure, condition, std::move(diagnosis));
   if (has_cause)

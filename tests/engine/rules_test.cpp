@@ -35,21 +35,27 @@ TEST(Rules, EachPointsAtItsCause) {
       {"missed-by-unused-search", {"* model.scale", 1, Setting::find_unused_parameters}},
       {"needless-find-unused", {"", 0, Setting::find_unused_parameters}},
       {"overwritten-buffer", {"centre.lerp_(", 0}},
+      {"rejected-call", {"ddp.temperature", 0}},
       {"rejected-parameter", {"LazyLinear", 2}},
       {"skipped-update", {"optimizer.step()", 0}},
       {"static-graph-hazard", {"no_sync", 0, Setting::static_graph}},
       {"unreduced-gradient", {"ddp.module(", 4}},
+      {"unsupported-collective", {"dist.all_reduce(", 0}},
       {"unsynced-parameter", {"self.layers = [", 2}},
       {"untrained-parameter", {".detach()", 2, Setting::static_graph}},
       {"unused-output", {"logits, _ =", 2}},
-      {"unused-parameter", {"if mask is not None", 1}}};
+      {"unused-parameter", {"if mask is not None", 1}},
+      {"wrong-gpu", {"dist.all_reduce(", 0}}};
   for (const Rule &rule : allRules()) {
     SCOPED_TRACE(rule.name);
     const Expected &wanted = expected.at(rule.name);
     const TargetReport report = buildReport("", savedGraph(rule.name), wanted.setting);
     const Finding &first = report.findings.at(0);
     EXPECT_EQ(first.rule, rule.name);
-    EXPECT_NE(first.location.place.text.find(wanted.line), std::string::npos);
+    if (wanted.line.empty()) // The job's wrapper is ddplint's own, and has no line.
+      EXPECT_EQ(first.location.place.line, 0);
+    else
+      EXPECT_NE(first.location.place.text.find(wanted.line), std::string::npos);
     EXPECT_EQ(first.parameters.size(), wanted.parameters);
     EXPECT_EQ(exitCode({report}), first.severity == Severity::advice ? 0 : 1);
   }

@@ -238,9 +238,9 @@ class Pass:
 
     def shortening(self) -> Shortening:
         """For a pass by epochs; empty if that would show nothing new."""
-        if not self.last or (not self.schedule.has_jumped and (self.has_failed or self.has_ended)):
+        found, records = {}, self.last.records if self.last else []
+        if not self.schedule.has_jumped and (self.has_failed or any(record.is_last for record in records)):
             return {}
-        found, records = {}, self.last.records
         for name in {name: None for record in records for name in record.progress.loaders}:
             every = [each.progress.loaders[name] for each in records if name in each.progress.loaders]
             lengths = [facts.length for facts in every if facts.length is not None]

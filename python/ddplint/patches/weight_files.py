@@ -86,15 +86,15 @@ def _load(load: Any, f: Any, map_location: Any = None, *args: Any, **kwargs: Any
     def hollowed(value: Any) -> Any:
         is_large = type(value) is torch.Tensor and value.is_floating_point() and value.numel() > LIMIT
         if not is_large or value.is_sparse:
-            return value
+            # A tensor that stayed mapped would crash the rank once the script saves to that file again.
+            return value.clone() if type(value) is torch.Tensor and kwargs.get("mmap") else value
         digest = saved_digest(value)
         if digest is None:
             return torch.empty(value.shape, dtype=value.dtype)
         return hollow_with(value.shape, value.dtype, digest)
 
-    with torch.serialization.safe_globals(
-        [int, float]
-    ):  # A counter that is watched is saved as a call of these.
+    # A counter that is watched is saved as a call of these.
+    with torch.serialization.safe_globals([int, float]):
         loaded = load(f, "cpu", *args, **kwargs)
     return _map_in_place(hollowed, loaded) if isinstance(loaded, dict) else loaded
 

@@ -38,7 +38,12 @@ def main() -> None:
         return
 
     gc.set_threshold(100_000)  # The libraries make millions of objects on import, and hardly any garbage.
-    process = pkgutil.resolve_name(settings.process_class)(settings)
+    try:
+        process = pkgutil.resolve_name(settings.process_class)(settings)
+    except Exception as error:  # None of the script's code has run yet.
+        reason = f"this is a fault in ddplint: it could not start: {type(error).__name__}: {error}"
+        settings.file(".error").write_text(reason, errors="replace")
+        raise
     try:
         program.run(kind, name, arguments)
     except BaseException as error:

@@ -181,6 +181,12 @@ const Choice *findCause(const Graph &graph, const Variation &variation, const St
                         Id target) {
   const Choice *best = nullptr;
   std::tuple<bool, int, bool> best_rank{true, kFar, true};
+  // A trial that steers every draw also steers a clock that only times the steps.
+  const bool tests_data = llvm::any_of(variation.sources, [&](const Variation::Source &source) {
+    const Choice *choice = source.site != nullptr ? firstChoice(source, groups) : nullptr;
+    return choice != nullptr && choice->source == Choice::Source::data &&
+           linesAbove(graph, source.site, target) == 0;
+  });
   for (const Variation::Source &source : variation.sources) {
     const Choice *choice = source.site != nullptr ? firstChoice(source, groups) : nullptr;
     if (choice == nullptr)
@@ -198,7 +204,7 @@ const Choice *findCause(const Graph &graph, const Variation &variation, const St
     // nothing.
     const bool is_everywhere = choice->source == Choice::Source::step ||
                                (choice->source == Choice::Source::rank && isTest(source));
-    if ((is_clock && !is_steered) || (is_everywhere && !differs && distance > 0))
+    if ((is_clock && (!is_steered || tests_data)) || (is_everywhere && !differs && distance > 0))
       continue;
     if (const std::tuple rank{!is_clock && !is_loop_length, distance, !differs}; rank < best_rank) {
       best_rank = rank;

@@ -92,8 +92,10 @@ def test_a_late_error_is_said_once_with_its_line(tmp_path):
     assert "OSError: disk full, at train.py:11" in done.stdout
 
 
-def test_an_early_error_comes_before_its_command(tmp_path):
-    (tmp_path / "train.py").write_text("\nraise OSError('disk' + ' full')")
+def test_an_early_error_comes_first_even_if_the_script_exits_over_it(tmp_path):
+    (tmp_path / "train.py").write_text(
+        "try:\n    raise OSError('disk' + ' full')\nexcept OSError:\n    exit(1)"
+    )
     done = ddplint("run", "train.py", *["--a-long-option"] * 30, cwd=tmp_path)
     first, *_, last = done.stdout.splitlines()
     assert first == f"error: the script raised OSError: disk full, at {tmp_path}/train.py:2"

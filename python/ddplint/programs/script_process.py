@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import os
 import time
 from abc import ABC, abstractmethod
@@ -53,6 +54,11 @@ class ScriptProcess(ABC):
         """The program has ended. This returns only in a process that never became a rank."""
         if isinstance(error, SystemExit) and not error.code:
             error = None
+        elif isinstance(error, SystemExit) and isinstance(error.code, int):
+            # Hydra, for one, prints an error and exits in its place. What argparse prints says more.
+            handled = error.__context__
+            if isinstance(handled, Exception) and not isinstance(handled, argparse.ArgumentError):
+                error = handled
         if self.world.rank is not None:
             self._finish_rank(error)
         self._finish_other(error)

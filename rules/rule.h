@@ -70,6 +70,7 @@ enum class Harm : std::uint8_t {
   absence, ///< It fails because a parameter gets no gradient. One such cause can hide another.
   stall,   ///< The ranks wait for each other.
   error,   ///< It raises or drifts for any other reason.
+  silent,  ///< It runs, and very likely does not train as meant.
   advice,  ///< It runs, but can be improved.
 };
 
@@ -87,6 +88,11 @@ enum class Remedy : std::uint8_t {
   register_parameter,
   call_wrapper,
   reduce_unused, ///< Have FSDP2 send zeros for what a rank does not use.
+  divide_data,
+  divide_once,
+  set_epoch,
+  gather_with_gradient,
+  count_globally,
 };
 
 /// Takes an inspection's diagnosis, with the parameter that it is about or kNone.

@@ -224,7 +224,8 @@ Fit fitLog(const LogFacts &facts, const Diagnosis &diagnosis, TargetReport repor
       facts.setting.value_or(setting_given ? report.setting : likeliestSetting(report, symptom));
   // That a parameter stays untrained, or that a flag is needless, crashes no job.
   std::erase_if(report.findings, [&](const Finding &finding) {
-    return !report.appliesToJob(finding) || harmOf(finding.rule) == Harm::advice;
+    return !report.appliesToJob(finding) || harmOf(finding.rule) == Harm::advice ||
+           harmOf(finding.rule) == Harm::silent;
   });
   Fit fit{.report = std::move(report)};
   if (isStall(symptom)) {

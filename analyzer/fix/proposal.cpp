@@ -1,6 +1,8 @@
 // Which fixes suit which cause, and in what order.
 #include "fix/proposal.h"
 
+#include "fix/training_edits.h"
+
 #include <llvm/ADT/STLExtras.h>
 
 namespace ddplint {
@@ -76,6 +78,16 @@ std::vector<Proposal> proposeEdits(const Subject &subject, const Finding &findin
     break;
   case Remedy::reduce_unused:
     return reduceUnusedShards(subject, finding);
+  case Remedy::divide_data:
+    return ifEditable(addSampler(subject, finding));
+  case Remedy::divide_once:
+    return ifEditable(divideOnce(subject, finding));
+  case Remedy::set_epoch:
+    return ifEditable(callSetEpoch(subject, finding));
+  case Remedy::gather_with_gradient:
+    return ifEditable(gatherWithGradient(subject, finding));
+  case Remedy::count_globally:
+    return ifEditable(countAcrossDevices(subject));
   case Remedy::flags:
   case Remedy::drop_flag:
   case Remedy::feed_checkpoint:

@@ -9,7 +9,8 @@ namespace ddplint {
 
 bool wantsFix(const TargetReport &report, const Finding &finding) {
   return report.appliesToJob(finding) &&
-         (finding.severity == Finding::Severity::error || harmOf(finding.rule) == Harm::advice);
+         (finding.severity == Finding::Severity::error || harmOf(finding.rule) == Harm::advice ||
+          harmOf(finding.rule) == Harm::silent);
 }
 
 Names parametersOf(const Finding &finding) {

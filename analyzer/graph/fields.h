@@ -189,7 +189,7 @@ void fields(Is<Graph> auto &x, auto &&f) {
   f({"steps"}, x.steps); f({"starts"}, x.starts); f({"limits"}, x.limits); f({"caveats"}, x.caveats);
   f({"short_epochs"}, x.short_epochs); f({"world"}, x.world); f({"groups"}, x.groups);
   f({"coverage"}, x.coverage);
-  f({"gaps"}, x.gaps);
+  f({"gaps"}, x.gaps); f({"training"}, x.training);
 }
 // clang-format on
 

@@ -5,6 +5,7 @@
 #include "graph/id.h"
 #include "graph/replicas.h"
 #include "graph/sharding.h"
+#include "graph/training.h"
 
 #include <array>
 #include <cstdint>
@@ -402,6 +403,7 @@ struct Graph {
   std::vector<Gap> gaps;
 
   std::vector<ShortEpoch> short_epochs;
+  Training training;
 
   std::vector<Remark> limits;
   std::vector<Remark> caveats;

@@ -1,7 +1,7 @@
 #include "graph/graph_file.h"
 
-#include "graph/fields.h"
 #include "graph/migrate.h"
+#include "graph/training_fields.h"
 #include "graph/validate.h"
 #include "support/error.h"
 

@@ -1,7 +1,7 @@
 #include "graph/validate.h"
 
-#include "graph/fields.h"
 #include "graph/gaps.h"
+#include "graph/training_fields.h"
 #include "support/error.h"
 
 #include <llvm/ADT/STLExtras.h>

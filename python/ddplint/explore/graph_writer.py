@@ -12,6 +12,7 @@ from typing import Any
 from ddplint.explore.guards import GuardFinder
 from ddplint.explore.protocol import Arcs, Fields, Gap, Layout, Owner, ParameterKey, Plan, Record, WrapperKey
 from ddplint.explore.trails import Trails
+from ddplint.explore.training_summary import TrainingSummary
 from ddplint.explore.trials import EDGE, Trial
 from ddplint.host.sandbox import is_transient
 from ddplint.observe.branches import count_branches, files_with_forks
@@ -30,6 +31,7 @@ class GraphWriter:
         self.owners: dict[str, Owner] = {}
         self.coverage: Fields = {"ended": False, "epochs": 0}
         self._ranks = len(layout.ranks)
+        self.training = TrainingSummary()
         self._state_ids = itertools.count()
         self.starts = self.new_states()
         self._stacks: dict[Stack, int] = {}
@@ -184,6 +186,7 @@ class GraphWriter:
                 "replicas": self._trails.fields(),
                 "short_epochs": self.short_epochs,
                 "coverage": self.coverage,
+                "training": self.training.fields() if self.front_end == "script" else None,
                 "gaps": [gap._asdict() for gap in self._gaps],
             }
         )

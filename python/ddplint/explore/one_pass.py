@@ -124,6 +124,7 @@ class Pass:
         self.last = NaturalStep(number, skipped, records, before, self.writer.new_states())
         self._find_onset(self.last)
         self.writer.add(records, before, self.last.after, number, Trial())
+        self.writer.training.add(records, number, self.by_epochs)
         return self.last
 
     def _record_errors(self, records: list[Record]) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from ddplint.explore.trails import Trail
+from ddplint.explore.training_facts import TrainingFacts
 from ddplint.observe.sites import Frame, Stack, at_line
 
 MAX_STEERED_ELEMENTS = 4096
@@ -261,6 +262,7 @@ class Record:
     arcs: Arcs = field(default_factory=dict)
     progress: Progress = field(default_factory=Progress)
     trail: Trail = field(default_factory=Trail)
+    training: TrainingFacts = field(default_factory=TrainingFacts)
     seed: int = 0
     skipped: int = 0
     state: int = 0

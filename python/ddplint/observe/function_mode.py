@@ -36,6 +36,7 @@ class CallMode(TorchFunctionMode):
         self.runs, self.recorder, self.variation = runs, runs.recorder, variation
         self.grad_disabled_at: Stack | None = None
         self.on_new_storage: Callable[[Tensor, taint.Facts], None] = lambda tensor, before: None
+        self.on_use: Callable[[str, Any, Any, Any], None] = lambda name, args, kwargs, result: None
         self._handlers: dict[Any, Handler] = {
             Tensor.requires_grad_: self._set_requires_grad,
             Tensor.requires_grad.__set__: self._set_requires_grad,
@@ -76,6 +77,7 @@ class CallMode(TorchFunctionMode):
         return result
 
     def _note_use(self, name: str, args: Any, kwargs: Any, result: Any) -> None:
+        self.on_use(name, args, kwargs, result)
         outputs = taint.tensors_in([args[0] if name == "__setitem__" else result])
         if not outputs and name not in _READS_VALUES:
             return  # Only a shape, a dtype or the like was asked for.

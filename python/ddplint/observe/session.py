@@ -35,6 +35,7 @@ from ddplint.observe.roles import RoleTests
 from ddplint.observe.sites import is_machinery, is_user_code
 from ddplint.observe.strategies import Strategies
 from ddplint.observe.trained_state import TrainedState
+from ddplint.observe.training.watch import TrainingWatch
 from ddplint.observe.untraced import untraced
 from ddplint.observe.variation import Variation
 from ddplint.observe.wrappers import Wrappers
@@ -73,6 +74,7 @@ class Session:
         self.repeats = Repeats(self.wrappers)
         self.strategies = Strategies(self.wrappers)
         self.state = TrainedState(self.wrappers, self.values, self.calls)
+        self.training = TrainingWatch(self.wrappers, self.values)
         self.modes = contextlib.ExitStack()
         self._plan: Plan | None = None
         """None until the explorer has asked for the first step."""
@@ -104,6 +106,8 @@ class Session:
         self.state.install(program)
         torch_private.skip_truncated_normal(is_hollow)
         torch_private.wrap_optimizer_steps(self._update)
+        if not program.has_own_steps:  # A job makes its data up.
+            self.training.install(self.calls)
         for caveat in isolation.caveats():
             self.recorder.note(Gap("stand_in", caveat))
         if gone := registry.missing():
@@ -348,6 +352,7 @@ class Session:
             if not is_user_code(getattr(module, "__dict__", {}).get("__file__") or "<>")
         ]
         self.repeats.end_step()
+        record.training = self.training.end_step()
         record.progress = program.end_step()
         self._state_before, self._state = (
             self._state,

@@ -287,3 +287,25 @@ def result_of_collective(operator: Any, args: Any, work: Any) -> Any:
 
 def remove_reducer_hooks(wrapper: Any) -> None:
     wrapper._remove_autograd_hooks()
+
+
+def sampler_of(iterator: Any) -> Iterator[Any]:
+    """What gives a DataLoader's iterator the indices of each batch."""
+    return iterator._sampler_iter
+
+
+def set_sampler_of(iterator: Any, batches: Iterator[Any]) -> None:
+    iterator._sampler_iter = batches
+
+
+def asks_for_draws(sampler: Any) -> bool:
+    """Whether it is one of torch's that was told how many indices to draw, or to draw with replacement."""
+    data = torch.utils.data
+    if isinstance(sampler, data.RandomSampler):
+        return sampler.replacement or sampler._num_samples not in (None, len(sampler.data_source))
+    return isinstance(sampler, data.WeightedRandomSampler)
+
+
+def parts_of_sequence(scheduler: Any) -> tuple[list[Any], list[int]]:
+    """The schedulers of a `SequentialLR`, and the steps at which it changes between them."""
+    return scheduler._schedulers, scheduler._milestones

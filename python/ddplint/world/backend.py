@@ -81,6 +81,7 @@ class Backend:
         self.world, self.recorder = world, recorder
         self.purpose = "job"
         self.is_stalled = False
+        self.on_issue: Callable[[Call], None] = lambda call: None
         self.unsent = torch.zeros(0)
         """A collective of this tensor is one that the engine issues itself, by the setting."""
         self.on_delivery: Callable[[list[torch.Tensor], str, bool], None] = lambda *_: None
@@ -120,6 +121,7 @@ class Backend:
         if not world.can_carry(call, group):
             return Work(result=call.received)
 
+        self.on_issue(call)
         peer = None if call.peer is None else world.position_of(group.members[call.peer])
         event = self._record(
             call.operation, group, call.payload, peer=peer, tag=call.tag, **self._facts(call, group), **fields

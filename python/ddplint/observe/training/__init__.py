@@ -1,0 +1,1 @@
+"""Records what a script trains on and how it weighs it: samples, divisors, gathers and schedules."""

@@ -69,7 +69,13 @@ void inspectLoader(const Graph &graph, const Loader &loader, const Warn &warn) {
                               std::to_string(overlap.shared) + " of their " +
                               (samples->of_first.is_whole ? "" : "first ") +
                               std::to_string(samples->fewest()) + " samples, in the same order";
-    return warn(atLoader(loader, kDuplicated, label, howToDivide(loader)), kNone);
+    const auto &epochs = samples->first.epochs;
+    const bool is_by_seed =
+        loader.sampler != Loader::Sampler::distributed && !epochs.empty() && epochs[0].is_shuffled;
+    warn(atLoader(loader, kDuplicated, label, howToDivide(loader),
+                  {is_by_seed ? lastSeed(graph.training) : Pointer{}}),
+         kNone);
+    return;
   }
 }
 
@@ -95,8 +101,7 @@ void inspectBatches(const Graph &graph, Id first, Id second, const Warn &warn) {
                   Pointer::Pick::user},
         .notes = {{found->drawn_at, "they draw alike here", Pointer::Pick::user},
                   {found->loop_at, "in this loop", Pointer::Pick::user},
-                  {draws ? training.seeded_at : kNone, "the last seed is set here",
-                   Pointer::Pick::user}},
+                  draws ? lastSeed(training) : Pointer{}},
         .help = draws ? "add the rank to the seed of the generator that picks the samples"
                       : "let each rank take its own part, as with batches[rank::world_size]"},
        kNone);

@@ -15,8 +15,6 @@ constexpr double kTolerableLossByOverlap = 0.1;
 /// How near to 1/N the part must be, to tell that it was divided among N ranks twice.
 constexpr double kDividedTwiceWithin = 0.1;
 constexpr const char *kLost = "an epoch misses much of the data";
-constexpr const char *kShuffleAlike = "shuffle with one seed on all ranks before the data is "
-                                      "divided, and add the rank to other seeds only";
 
 /// Whether each two ranks share about as much as shards of different shuffles do.
 /// `padding` is how many samples may be given twice only to fill the last batches.
@@ -40,7 +38,15 @@ bool overlapsByChance(const Graph &graph, const Loader &loader, Overlap::Basis b
   return is_measured;
 }
 
-std::string coverage(const Graph &graph, double covered, double total) {
+Diagnosis overlapping(const Graph &graph, const Loader &loader, std::string label) {
+  return atLoader(loader, kLost, std::move(label),
+                  "shuffle with one seed on all ranks before the data is divided, and add the rank "
+                  "to other seeds only",
+                  {{loader.shuffled_at, "the last shuffle before it is here", Pointer::Pick::user},
+                   lastSeed(graph.training)});
+}
+
+std::string describeCover(const Graph &graph, double covered, double total) {
   const bool is_exact = graph.world.size == std::ssize(graph.world.ranks);
   return "the " + std::to_string(graph.world.size) + " ranks together get " +
          (is_exact ? "" : "about ") + std::to_string(std::llround(covered)) + " of " +
@@ -80,8 +86,8 @@ std::optional<Diagnosis> byIndices(const Graph &graph, const Loader &loader) {
       covered = offered * (1 - std::pow(1 - std::min(own / offered, 1.0), ranks));
     if (covered > (1 - kTolerableLossByOverlap) * offered)
       return std::nullopt;
-    return atLoader(loader, kLost, coverage(graph, covered, offered) + ", as their shards overlap",
-                    kShuffleAlike);
+    return overlapping(graph, loader,
+                       describeCover(graph, covered, offered) + ", as their shards overlap");
   }
   if (!all([](const RankShare &share) { return share.indices.is_whole; })) {
     if (first.batches <= 0 || first.batch_size <= 0)
@@ -96,7 +102,7 @@ std::optional<Diagnosis> byIndices(const Graph &graph, const Loader &loader) {
   if (covered >= (1 - kTolerableLoss) * offered ||
       (loader.sampler != Loader::Sampler::distributed && !is_divided_twice))
     return std::nullopt;
-  return atLoader(loader, kLost, coverage(graph, covered, offered),
+  return atLoader(loader, kLost, describeCover(graph, covered, offered),
                   howToCover(loader, is_divided_twice));
 }
 
@@ -111,11 +117,11 @@ std::optional<Diagnosis> byRows(const Graph &graph, const Loader &loader) {
   if (overlapsByChance(graph, loader, Overlap::Basis::rows, static_cast<double>(first.batch_size)))
     for (const Overlap &overlap : loader.overlaps)
       if (overlap.basis == Overlap::Basis::rows)
-        return atLoader(loader, kLost,
-                        rankPair(graph, overlap.first, overlap.second) + " share " +
-                            std::to_string(overlap.shared) + " of their " +
-                            std::to_string(first.rows.given) + " samples, so as many go to no rank",
-                        kShuffleAlike);
+        return overlapping(graph, loader,
+                           rankPair(graph, overlap.first, overlap.second) + " share " +
+                               std::to_string(overlap.shared) + " of their " +
+                               std::to_string(first.rows.given) +
+                               " samples, so as many go to no rank");
 
   if (loader.sampler != Loader::Sampler::stream || first.dataset_size <= 0 || !first.rows.is_whole)
     return std::nullopt;
@@ -126,7 +132,7 @@ std::optional<Diagnosis> byRows(const Graph &graph, const Loader &loader) {
   const auto size = static_cast<double>(first.dataset_size);
   if (!isNear(read / size, 1 / ranks, kDividedTwiceWithin))
     return std::nullopt;
-  return atLoader(loader, kLost, coverage(graph, read, size), howToCover(loader, true));
+  return atLoader(loader, kLost, describeCover(graph, read, size), howToCover(loader, true));
 }
 
 } // namespace

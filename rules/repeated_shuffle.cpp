@@ -27,7 +27,7 @@ bool repeatsOrder(const Loader &loader, const RankShare &share) {
   // An order that nothing shuffles is fixed on purpose.
   return llvm::all_of(llvm::drop_begin(share.epochs), [&](const Epoch &epoch) {
     // The script may work out the epoch from its steps, of which a shortened epoch has too few.
-    const bool is_in_doubt = loader.is_shortened && epoch.is_announced;
+    const bool is_in_doubt = loader.is_shortened && epoch.announced_at != kNone;
     return epoch.is_shuffled && !is_in_doubt && isSameOrder(share.epochs[0].order, epoch.order);
   });
 }
@@ -35,9 +35,15 @@ bool repeatsOrder(const Loader &loader, const RankShare &share) {
 const char *howToReshuffle(const Loader &loader, const RankShare &share) {
   if (loader.sampler != Loader::Sampler::distributed)
     return "let the seed of the shuffle depend on the epoch, or seed its generator only once";
-  return share.epochs.back().is_announced
+  return share.epochs.back().announced_at != kNone
              ? "give the sampler's set_epoch another number in each epoch"
              : "call the sampler's set_epoch(epoch) before each epoch";
+}
+
+Pointer seedOfOrder(const Training &training, const Loader &loader, const RankShare &share) {
+  if (loader.sampler != Loader::Sampler::distributed)
+    return lastSeed(training);
+  return {share.epochs.back().announced_at, "its epoch is set here", Pointer::Pick::user};
 }
 
 /// Without a loader, an epoch is what lies between two shuffles.
@@ -78,7 +84,7 @@ void repeatedShuffle(Evidence &evidence, Setting /*setting*/, const Warn &warn) 
                       "rank " + std::to_string(evidence.graph.world.ranks[share.rank]) +
                           " gets the same batches in all " + std::to_string(share.epochs.size()) +
                           " epochs that were compared",
-                      howToReshuffle(loader, share)),
+                      howToReshuffle(loader, share), {seedOfOrder(training, loader, share)}),
              kNone);
   if (training.loaders.empty() && !training.backwards.empty())
     inspectShuffles(training.backwards[0], warn);

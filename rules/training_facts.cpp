@@ -55,17 +55,24 @@ bool isInStep(const Overlap &overlap, const Compared &samples) {
   return overlap.in_sequence >= (samples.fewest() + 1) / 2;
 }
 
-Diagnosis atLoader(const Loader &loader, std::string message, std::string label, std::string help) {
+Diagnosis atLoader(const Loader &loader, std::string message, std::string label, std::string help,
+                   const std::vector<Pointer> &causes) {
   const bool is_stream = loader.sampler == Loader::Sampler::stream;
+  std::vector<Pointer> notes{{loader.sampler_at,
+                              is_stream ? "the samples come from here" : "this picks the samples",
+                              Pointer::Pick::user}};
+  llvm::append_range(notes, causes);
+  notes.push_back(
+      {loader.rebuilt_at, "a framework makes its own loader from it here", Pointer::Pick::user});
+  notes.push_back({loader.loop_at, "the batches are taken here", Pointer::Pick::user});
   return {.message = std::move(message),
           .place = {loader.stack, std::move(label), Pointer::Pick::user},
-          .notes = {{loader.sampler_at,
-                     is_stream ? "the samples come from here" : "this picks the samples",
-                     Pointer::Pick::user},
-                    {loader.rebuilt_at, "a framework makes its own loader from it here",
-                     Pointer::Pick::user},
-                    {loader.loop_at, "the batches are taken here", Pointer::Pick::user}},
+          .notes = std::move(notes),
           .help = std::move(help)};
+}
+
+Pointer lastSeed(const Training &training) {
+  return {training.seeded_at, "the last seed is set here", Pointer::Pick::user};
 }
 
 std::vector<JointGather> jointGathers(const Graph &graph) {

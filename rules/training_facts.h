@@ -26,7 +26,11 @@ std::optional<Compared> compared(const Loader &loader, const Overlap &overlap);
 bool isInStep(const Overlap &overlap, const Compared &samples);
 
 /// A diagnosis at the line that makes the loader, with its sampler and its loop as notes.
-Diagnosis atLoader(const Loader &loader, std::string message, std::string label, std::string help);
+/// Between those two go the `causes` that the rule knows of.
+Diagnosis atLoader(const Loader &loader, std::string message, std::string label, std::string help,
+                   const std::vector<Pointer> &causes = {});
+/// A note at the line that last seeded a global generator.
+Pointer lastSeed(const Training &training);
 
 /// The first rank's gathers, each with what the other ranks tell about it.
 struct JointGather {

@@ -78,6 +78,15 @@ std::map<Id, Division> divisionsOf(const Training &training) {
   return divisions;
 }
 
+Id firstBackward(const Graph &graph) {
+  for (const Execution &execution : graph.executions)
+    for (const Event &event : execution.events)
+      if (const Run *run = std::get_if<Run>(&event);
+          run != nullptr && run->kind == Run::Kind::backward)
+        return run->stack;
+  return kNone;
+}
+
 } // namespace
 
 void unevenLossWeights(Evidence &evidence, Setting /*setting*/, const Warn &warn) {
@@ -103,7 +112,9 @@ void unevenLossWeights(Evidence &evidence, Setting /*setting*/, const Warn &warn
                     Pointer::Pick::user},
           .notes = {statement("an item's weight is " + percent(skew) +
                               " off that in one large batch, on average over " +
-                              std::to_string(division.times) + " losses")},
+                              std::to_string(division.times) + " losses"),
+                    {firstBackward(graph), "DDP gives each rank's gradient the same weight",
+                     Pointer::Pick::user}},
           .help = has_trainer
                       ? "pass TrainingArguments(average_tokens_across_devices=True), and divide a "
                         "loss of your own by num_items_in_batch"

@@ -20,7 +20,7 @@ struct Tally {
 struct Epoch {
   std::vector<std::int64_t> order; ///< A few of its samples, from the same positions in each pass.
   bool is_shuffled = false;        ///< Random numbers were drawn to put them in order.
-  bool is_announced = false;       ///< The sampler's `set_epoch` was called since the last pass.
+  Id announced_at = kNone; ///< The stack that called the sampler's `set_epoch` since the last pass.
 };
 
 /// What one rank gets from a loader. All but `epochs` is about its first pass.
@@ -61,6 +61,7 @@ struct Loader {
   Id rebuilt_at = kNone; ///< The stack at which a framework made a loader of its own from it.
   Id sampler_at = kNone; ///< The stack that made the sampler, or its or the stream's `__iter__`.
   Id loop_at = kNone;
+  Id shuffled_at = kNone;    ///< The stack of the last shuffle before the loader was made.
   bool is_shortened = false; ///< The passes are those of shortened epochs.
   std::int64_t offered = 0;  ///< Different indices, over the ranks that were run.
   std::int64_t covered = 0;  ///< Those of them that the first passes give.

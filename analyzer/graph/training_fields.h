@@ -19,7 +19,8 @@ void fields(Is<Tally> auto &x, auto &&f) {
   f({"given"}, x.given); f({"distinct"}, x.distinct); f({"is_whole"}, x.is_whole);
 }
 void fields(Is<Epoch> auto &x, auto &&f) {
-  f({"order"}, x.order); f({"is_shuffled"}, x.is_shuffled); f({"is_announced"}, x.is_announced);
+  f({"order"}, x.order); f({"is_shuffled"}, x.is_shuffled);
+  f(stackField("announced_at"), x.announced_at);
 }
 void fields(Is<RankShare> auto &x, auto &&f) {
   f({"rank", Table::rank}, x.rank); f({"dataset_size"}, x.dataset_size); f({"content"}, x.content);
@@ -35,7 +36,7 @@ void fields(Is<Loader> auto &x, auto &&f) {
   f(stackField("rebuilt_at"), x.rebuilt_at); f(stackField("sampler_at"), x.sampler_at);
   f(stackField("loop_at"), x.loop_at); f({"is_shortened"}, x.is_shortened);
   f({"offered"}, x.offered); f({"covered"}, x.covered); f({"shares"}, x.shares);
-  f({"overlaps"}, x.overlaps);
+  f({"overlaps"}, x.overlaps); f(stackField("shuffled_at"), x.shuffled_at);
 }
 void fields(Is<Divisor> auto &x, auto &&f) {
   f({"kind"}, x.kind); f({"value"}, x.value); f({"weight"}, x.weight); f(stackField("stack"), x.stack);

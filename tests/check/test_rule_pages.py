@@ -6,7 +6,9 @@ import pytest
 
 from check.running import ROOT, check, ddplint, write_jobs
 
-RULES = re.findall(r'^RULE\("([^"]+)"', (ROOT / "rules/rules.def").read_text(), re.MULTILINE)
+TABLE = re.findall(r'^RULE\("([^"]+)"(.*)', (ROOT / "rules/rules.def").read_text(), re.MULTILINE)
+RULES = [rule for rule, row in TABLE if " silent," not in row]
+"""The others' examples are scripts, which script/test_silent_faults.py runs."""
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +35,7 @@ def test_good_example_does_not(rule, reports):
 
 def test_listing_has_every_rule():
     listed = [line.split()[0] for line in ddplint("rule").stdout.splitlines()]
-    assert sorted(listed) == sorted([*RULES, "unexplained-failure"])
+    assert sorted(listed) == sorted([*dict(TABLE), "unexplained-failure"])
 
 
 def test_a_mistyped_rule_gets_the_nearest():

@@ -47,6 +47,8 @@ TEST(Rules, EachPointsAtItsCause) {
       {"unused-parameter", {"if mask is not None", 1}},
       {"wrong-gpu", {"dist.all_reduce(", 0}}};
   for (const Rule &rule : allRules()) {
+    if (rule.harm == Harm::silent) // Those have tests of their own.
+      continue;
     SCOPED_TRACE(rule.name);
     const Expected &wanted = expected.at(rule.name);
     const TargetReport report = buildReport("", savedGraph(rule.name), wanted.setting);

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from ddplint.observe.sites import Stack, here
+from ddplint.observe.sites import Stack, here, is_importing_library
 from ddplint.patches import registry
 
 _SHUFFLES = (
     "random:shuffle", "random:sample", "random:Random.shuffle", "random:Random.sample",
+    "torch.utils.data:random_split",
     *(
         f"numpy.random:{owner}{name}"
         for owner in ("", "Generator.", "RandomState.")
@@ -49,5 +50,6 @@ class Chance:
         return shuffle(*args, **kwargs)
 
     def _seed(self, seed: Any, *args: Any, **kwargs: Any) -> Any:
-        self.seeded_at = here()
+        if not is_importing_library():
+            self.seeded_at = here()
         return seed(*args, **kwargs)

@@ -42,6 +42,7 @@ class _Origin:
     """Where a loader was made."""
 
     stack: Stack
+    shuffled_at: Stack | None
     rebuilt_at: Stack | None = None
 
 
@@ -90,7 +91,7 @@ class Passes:
         self._made = WeakIdKeyDictionary()
         """The origin of each loader."""
         self._samplers: dict[int, Stack] = {}
-        self._announced: set[int] = set()
+        self._announced: dict[int, Stack] = {}
         self._begun: list[_OpenPass] = []
         self._latest: _OpenPass | None = None
         self._counts: Counter[Frame] = Counter()
@@ -106,13 +107,13 @@ class Passes:
 
     def _make_loader(self, construct: Any, loader: Any, *args: Any, **kwargs: Any) -> None:
         construct(loader, *args, **kwargs)
-        origin = _Origin(here())
+        origin = _Origin(here(), self.chance.shuffled_at)
         if is_user_code(origin.stack.site.file):
             self._origins[id(loader.dataset)] = origin
         else:
             for dataset in (loader.dataset, getattr(loader.dataset, "dataset", None)):
                 if earlier := self._origins.get(id(dataset)):
-                    origin = _Origin(earlier.stack, rebuilt_at=origin.stack)
+                    origin = dataclasses.replace(earlier, rebuilt_at=origin.stack)
                     break
         self._made[loader] = origin
 
@@ -121,7 +122,7 @@ class Passes:
         self._samplers[id(sampler)] = here()
 
     def _set_epoch(self, set_epoch: Any, sampler: Any, *args: Any, **kwargs: Any) -> Any:
-        self._announced.add(id(sampler))
+        self._announced[id(sampler)] = here()
         return set_epoch(sampler, *args, **kwargs)
 
     def _draws(self) -> tuple[int, int]:
@@ -163,7 +164,7 @@ class Passes:
             return None
         self._counts[site] += 1
         facts = Pass(
-            loader={"stack": origin.stack, "rebuilt_at": origin.rebuilt_at, "loop_at": here()},
+            loader={**vars(origin), "loop_at": here()},
             share={"fed": [], "dataset_size": None, "batch_size": loader.batch_size},
             epoch={"order": [], "is_shuffled": iterator.draws[0] > 0},
         )
@@ -194,8 +195,7 @@ class Passes:
         sampler = next((each for each in chain if isinstance(each, data.DistributedSampler)), chain[-1])
         sampler_at = self._samplers.get(id(sampler)) or _definition_of_iter(sampler)
         facts.loader.update(sampler=samplers.kind_of(sampler), sampler_at=sampler_at)
-        facts.epoch["is_announced"] = id(sampler) in self._announced
-        self._announced.discard(id(sampler))
+        facts.epoch["announced_at"] = self._announced.pop(id(sampler), None)
         base, tables = samplers.unwrapped(loader.dataset)
         own_size, size, batches = _length(loader.dataset), _length(base), _length(chain[0])
         if not size or not own_size:

@@ -1,0 +1,86 @@
+"""The rules about data and the update, on whole scripts. Each run covers many cases, to stay quick."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from check.running import ROOT, ddplint
+from ddplint.observe.training.schedules import end_of_decay
+from script.running import SCRIPTS, run
+
+RULES = re.findall(r'^RULE\("([^"]+)".* silent,', (ROOT / "rules/rules.def").read_text(), re.MULTILINE)
+ONE_AFTER_ANOTHER = """import runpy, sys, torch.distributed
+for path in sys.argv[1:]:
+    runpy.run_path(path)
+    torch.distributed.destroy_process_group()
+"""
+
+
+def examples_of(rule):
+    return re.findall(r"```python\n(.*?)```", ddplint("rule", rule).stdout, re.DOTALL)
+
+
+def run_together(folder, sources, *options):
+    (folder / "all.py").write_text(ONE_AFTER_ANOTHER)
+    for name, source in sources.items():
+        (folder / f"{name}.py").write_text(source)
+    return run(*options, "all.py", *(f"{name}.py" for name in sources), cwd=folder)
+
+
+def test_each_bad_example_earns_its_rule_alone(tmp_path):
+    # Only a run's first backwards are read for gathers and divisors.
+    by_length = sorted(RULES, key=lambda rule: "DataLoader" in examples_of(rule)[0])
+    code, report = run_together(tmp_path, {rule: examples_of(rule)[0] for rule in by_length})
+    found = [(Path(each["location"]["file"]).stem, each["rule"]) for each in report["findings"]]
+    assert sorted(found) == [(rule, rule) for rule in RULES]
+    assert {each["severity"] for each in report["findings"]} == {"warning"}
+    assert (code, report["verdicts"]["default"]["result"]) == (1, "ok")
+
+
+def test_the_good_examples_are_clean(tmp_path):
+    by_length = sorted(RULES, key=lambda rule: "DataLoader" in examples_of(rule)[1])
+    code, report = run_together(tmp_path, {rule: examples_of(rule)[1] for rule in by_length})
+    assert (code, report["findings"]) == (0, [])
+
+
+def test_other_spellings_are_found_at_their_lines(tmp_path):
+    script = SCRIPTS / "divided_data.py"
+    lines = enumerate(script.read_text().splitlines(), 1)
+    marked = [(number, mark) for number, line in lines if (mark := line.rpartition("  # ")[2]) in RULES]
+    _, report = run(script, "--faults", cwd=tmp_path)
+    assert sorted((each["location"]["line"], each["rule"]) for each in report["findings"]) == marked
+
+
+def test_what_only_looks_alike_is_clean(tmp_path):
+    code, report = run(SCRIPTS / "divided_data.py", cwd=tmp_path)
+    assert (code, report["findings"]) == (0, [])
+
+
+def test_the_fix_adds_a_sampler_and_its_set_epoch(tmp_path):
+    script = tmp_path / "train.py"
+    script.write_text(examples_of("duplicated-samples")[0])
+    code, _ = run("--fix", "--unsafe-fixes", script.name, cwd=tmp_path)
+    assert code == 0
+    for text in (
+        "import DataLoader, DistributedSampler\n",
+        "DataLoader(data, batch_size=8, sampler=DistributedSampler(data))\n",
+        "for epoch in range(2):\n    loader.sampler.set_epoch(epoch)\n",
+    ):
+        assert text in script.read_text()
+
+
+@pytest.mark.parametrize(
+    ("rate", "end"),
+    [
+        (lambda step: min(step / 10, max(1 - (step - 10) / 990, 0)), 1000),
+        (lambda step: 1 - step / 77, 77),
+        (lambda step: abs(step % 600 - 300) / 300, 300),
+        (lambda step: min(max((5000 - step) / 100, 0.1), 1), 4990),
+        (lambda step: 0.1 ** (step // 30), 0),
+        (lambda step: (step + 1) ** -0.5, 0),
+        (lambda step: min(step / 100, 1), 0),
+    ],
+)
+def test_a_schedule_ends_where_it_stops_falling(rate, end):
+    assert end_of_decay(rate) == end

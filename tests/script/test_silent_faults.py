@@ -21,6 +21,10 @@ def examples_of(rule):
     return re.findall(r"```python\n(.*?)```", ddplint("rule", rule).stdout, re.DOTALL)
 
 
+def findings_of(report):
+    return [each for each in report["findings"] if "default" in each["settings"]]
+
+
 def run_together(folder, sources, *options):
     (folder / "all.py").write_text(ONE_AFTER_ANOTHER)
     for name, source in sources.items():
@@ -32,16 +36,16 @@ def test_each_bad_example_earns_its_rule_alone(tmp_path):
     # Only a run's first backwards are read for gathers and divisors.
     by_length = sorted(RULES, key=lambda rule: "DataLoader" in examples_of(rule)[0])
     code, report = run_together(tmp_path, {rule: examples_of(rule)[0] for rule in by_length})
-    found = [(Path(each["location"]["file"]).stem, each["rule"]) for each in report["findings"]]
+    found = [(Path(each["location"]["file"]).stem, each["rule"]) for each in findings_of(report)]
     assert sorted(found) == [(rule, rule) for rule in RULES]
-    assert {each["severity"] for each in report["findings"]} == {"warning"}
+    assert {each["severity"] for each in findings_of(report)} == {"warning"}
     assert (code, report["verdicts"]["default"]["result"]) == (1, "ok")
 
 
 def test_the_good_examples_are_clean(tmp_path):
     by_length = sorted(RULES, key=lambda rule: "DataLoader" in examples_of(rule)[1])
     code, report = run_together(tmp_path, {rule: examples_of(rule)[1] for rule in by_length})
-    assert (code, report["findings"]) == (0, [])
+    assert (code, findings_of(report)) == (0, [])
 
 
 def test_other_spellings_are_found_at_their_lines(tmp_path):
@@ -49,12 +53,12 @@ def test_other_spellings_are_found_at_their_lines(tmp_path):
     lines = enumerate(script.read_text().splitlines(), 1)
     marked = [(number, mark) for number, line in lines if (mark := line.rpartition("  # ")[2]) in RULES]
     _, report = run(script, "--faults", cwd=tmp_path)
-    assert sorted((each["location"]["line"], each["rule"]) for each in report["findings"]) == marked
+    assert sorted((each["location"]["line"], each["rule"]) for each in findings_of(report)) == marked
 
 
 def test_what_only_looks_alike_is_clean(tmp_path):
     code, report = run(SCRIPTS / "divided_data.py", cwd=tmp_path)
-    assert (code, report["findings"]) == (0, [])
+    assert (code, findings_of(report)) == (0, [])
 
 
 def test_the_fix_adds_a_sampler_and_its_set_epoch(tmp_path):

@@ -25,17 +25,17 @@ def findings_of(report):
     return [each for each in report["findings"] if "default" in each["settings"]]
 
 
-def run_together(folder, sources, *options):
-    (folder / "all.py").write_text(ONE_AFTER_ANOTHER)
-    for name, source in sources.items():
-        (folder / f"{name}.py").write_text(source)
-    return run(*options, "all.py", *(f"{name}.py" for name in sources), cwd=folder)
+def run_together(folder, which):
+    sources = {f"{rule}.py": examples_of(rule)[which] for rule in RULES}
+    for name, source in {"all.py": ONE_AFTER_ANOTHER, **sources}.items():
+        (folder / name).write_text(source)
+    # Schedules, gathers and divisors are read from the first steps of a run.
+    order = sorted(sources, key=lambda name: ("schedule" not in name, "DataLoader" in sources[name]))
+    return run("all.py", *order, cwd=folder)
 
 
 def test_each_bad_example_earns_its_rule_alone(tmp_path):
-    # Only a run's first backwards are read for gathers and divisors.
-    by_length = sorted(RULES, key=lambda rule: "DataLoader" in examples_of(rule)[0])
-    code, report = run_together(tmp_path, {rule: examples_of(rule)[0] for rule in by_length})
+    code, report = run_together(tmp_path, 0)
     found = [(Path(each["location"]["file"]).stem, each["rule"]) for each in findings_of(report)]
     assert sorted(found) == [(rule, rule) for rule in RULES]
     assert {each["severity"] for each in findings_of(report)} == {"warning"}
@@ -43,8 +43,7 @@ def test_each_bad_example_earns_its_rule_alone(tmp_path):
 
 
 def test_the_good_examples_are_clean(tmp_path):
-    by_length = sorted(RULES, key=lambda rule: "DataLoader" in examples_of(rule)[1])
-    code, report = run_together(tmp_path, {rule: examples_of(rule)[1] for rule in by_length})
+    code, report = run_together(tmp_path, 1)
     assert (code, findings_of(report)) == (0, [])
 
 

@@ -17,7 +17,7 @@ def save_generators(objects: Iterable[Any]) -> dict[int, Callable[[], object]]:
     for each in objects:
         if type(each) is random.Random:
             saved[id(each)] = functools.partial(each.setstate, each.getstate())
-        elif type(each) in (torch.Generator, np.random.RandomState):
+        elif type(each) in (type(torch.default_generator), np.random.RandomState):
             saved[id(each)] = functools.partial(each.set_state, each.get_state())
         elif type(each) is np.random.Generator:
             saved[id(each)] = functools.partial(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import random
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -80,14 +79,12 @@ def _of_sample(dataset: Any, index: int) -> int:
 @contextlib.contextmanager
 def _generators_kept(dataset: Any) -> Iterator[None]:
     with unobserved():
-        own = getattr(dataset, "__dict__", {}).values()
-        restorers = save_generators([torch.default_generator, devices.generator, *own])
-    of_python, of_numpy = random.getstate(), np.random.get_state()
+        restorers = save_generators([devices.generator, *getattr(dataset, "__dict__", {}).values()])
+    states = seeds.swap_states(None)
     try:
         yield
     finally:
-        random.setstate(of_python)
-        np.random.set_state(of_numpy)
+        seeds.swap_states(states)
         with unobserved():
             for restore in restorers.values():
                 restore()

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import bisect
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from torch.optim import lr_scheduler
+from torch.utils.weak import WeakIdKeyDictionary
 
 from ddplint.explore.protocol import Fields
-from ddplint.observe.sites import Stack, here
+from ddplint.observe.sites import here
+from ddplint.observe.untraced import untraced
 from ddplint.patches import registry
 from ddplint.patches.torch_private import parts_of_sequence
 from ddplint.programs.watched import plain
@@ -20,19 +21,12 @@ _PROBED_STEPS = sorted({0, *(round(1.2**power) for power in range(100))})
 """Up to some 70 million."""
 
 
-@dataclass
-class _Schedule:
-    scheduler: Any
-    stack: Stack
-    stepped_at: Stack | None = None
-    length: int | None = None
-    """0 if it has no end."""
-
-
 class Schedules:
     def __init__(self) -> None:
         self.optimizers: set[str] = set()
-        self._schedules: dict[int, _Schedule] = {}
+        self._schedules: list[Fields] = []
+        self._alive = WeakIdKeyDictionary()
+        """Each scheduler's entry. Holding one would keep its optimizer, for which a step then waits."""
 
     def install(self) -> None:
         reason = "the length of a schedule is compared with the run's"
@@ -51,32 +45,32 @@ class Schedules:
         construct(scheduler, *args, **kwargs)
         if isinstance(scheduler, lr_scheduler.SequentialLR):
             for part in parts_of_sequence(scheduler)[0]:
-                if id(part) in self._schedules:
-                    self._schedules[id(part)].length = 0
+                self._alive.pop(part, {})["length"] = 0
         if len(self._schedules) < MAX_SCHEDULERS:
-            self._schedules[id(scheduler)] = _Schedule(scheduler, here())
+            length = untraced(_length, scheduler)
+            self._schedules.append({"stack": here(), "length": length, "last_position": _position(scheduler)})
+            self._alive[scheduler] = self._schedules[-1]
 
     def _step(self, step: Any, scheduler: Any, *args: Any, **kwargs: Any) -> Any:
-        if (schedule := self._schedules.get(id(scheduler))) and not schedule.stepped_at:
-            schedule.stepped_at = here()
-        return step(scheduler, *args, **kwargs)
+        result = step(scheduler, *args, **kwargs)
+        if schedule := self._alive.get(scheduler):
+            schedule.update(
+                stepped_at=schedule.get("stepped_at") or here(), last_position=_position(scheduler)
+            )
+        return result
 
     def describe(self) -> dict[int, Fields]:
-        found = {}
-        for number, each in enumerate(self._schedules.values()):
-            if each.length is None:
-                each.length = _length(each.scheduler)
-            if each.length > 0:
-                found[number] = {
-                    "stack": each.stack,
-                    "stepped_at": each.stepped_at,
-                    "length": each.length,
-                    "last_position": max(int(plain(each.scheduler.last_epoch)), 0),
-                }
-        return found
+        return {number: each for number, each in enumerate(self._schedules) if each["length"] > 0}
+
+
+def _position(scheduler: Any) -> int:
+    """A scheduler of the script's own may keep anything there."""
+    position = plain(getattr(scheduler, "last_epoch", 0))
+    return max(position, 0) if isinstance(position, int) else 0
 
 
 def _length(scheduler: Any) -> int:
+    """0 if it has no end."""
     try:
         return min(int(plain(_steps_to_lowest_rate(scheduler))), 1 << 53)
     except Exception:  # A function of the script's may refuse a step that the run never takes.

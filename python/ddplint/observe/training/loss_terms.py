@@ -79,7 +79,7 @@ class LossTerms:
         if is_scalar:
             self._scalars.add(node)
         if name in _SCALINGS and len(args) == 2 and not kwargs:
-            link = _scaling(name, *args, is_scalar)
+            link = _scaling(name, args[0], args[1], is_scalar)
         else:
             link = self._reduction(name, args, kwargs) if is_scalar else None
         if link and math.isfinite(link.factor):
@@ -94,10 +94,12 @@ class LossTerms:
             return _Link(1, reduced=shape)
         if how not in ("mean", "batchmean"):
             return None
-        count = len(items) if how == "batchmean" else items.numel()
+        count = math.prod(shape[:1] if how == "batchmean" else shape)
         is_counted = bool(shape) and shape[0] in self._selected
         if name in _WITH_IGNORED_LABEL:
             target = args[1] if len(args) > 1 else kwargs["target"]
+            if type(target) is not Tensor:
+                return None
             if target.is_floating_point():
                 count //= max(shape[len(shape) > 1], 1)
             else:

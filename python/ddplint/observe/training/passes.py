@@ -191,13 +191,13 @@ class Passes:
 
     def _describe_sampler(self, facts: Pass, iterator: _Iterator, is_first: bool) -> None:
         loader = iterator.loader
-        chain = samplers.chain_of(loader.sampler if loader.batch_sampler is None else loader.batch_sampler)
-        sampler = next((each for each in chain if isinstance(each, data.DistributedSampler)), chain[-1])
+        outermost = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
+        sampler = samplers.innermost(outermost)
         sampler_at = self._samplers.get(id(sampler)) or _definition_of_iter(sampler)
         facts.loader.update(sampler=samplers.kind_of(sampler), sampler_at=sampler_at)
         facts.epoch["announced_at"] = self._announced.pop(id(sampler), None)
         base, tables = samplers.unwrapped(loader.dataset)
-        own_size, size, batches = _length(loader.dataset), _length(base), _length(chain[0])
+        own_size, size, batches = _length(loader.dataset), _length(base), _length(outermost)
         if not size or not own_size:
             return
 
@@ -213,10 +213,11 @@ class Passes:
         content = digests.of_content(base, size)
         facts.share.update(dataset_size=size, content=content, batches=batches)
         with unobserved():
-            if (given := samplers.positions(listing.batches, own_size)) is None:
+            if (
+                given := samplers.through(tables, samplers.positions(listing.batches, own_size), size)
+            ) is None:
                 return
             facts.share["batch_size"] = -(-len(given) // len(listing.batches))
-            given = samplers.through(tables, given, size)
             spaced = given[:: max(len(given) // ORDERED_SAMPLES, 1) if listing.is_whole else 1]
             if content:
                 facts.epoch["order"] = [digests.combined(content, int(i)) for i in spaced[:ORDERED_SAMPLES]]

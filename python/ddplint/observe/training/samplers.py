@@ -49,7 +49,7 @@ def _then_raise(batches: list[Any], error: Exception) -> Iterator[Any]:
 def positions(batches: list[Any], size: int) -> Any:
     """As one array, or None if they are no positions in a dataset of that size."""
     flat: Iterable[Any] = batches
-    if batches and (isinstance(batches[0], list) or getattr(batches[0], "ndim", 0)):
+    if batches and (isinstance(batches[0], list) or getattr(batches[0], "ndim", 0) > 0):
         flat = itertools.chain.from_iterable(batches)
     try:
         found = np.fromiter(map(operator.index, flat), np.int64)
@@ -58,25 +58,23 @@ def positions(batches: list[Any], size: int) -> Any:
     return found if len(found) and found.min() >= 0 and found.max() < size else None
 
 
-def chain_of(sampler: Any) -> list[Any]:
-    """It and the samplers inside it, outermost first."""
-    chain = [sampler]
-    while len(chain) < _MAX_NESTING:
-        inner = (getattr(chain[-1], name, None) for name in ("batch_sampler", "sampler"))
-        if (found := next((each for each in inner if each is not None), None)) is None:
+def innermost(sampler: Any) -> Any:
+    """The one that chooses the samples, inside any that only batch or divide what it gives."""
+    for _ in range(_MAX_NESTING):
+        if isinstance(sampler, data.DistributedSampler):  # Lightning's takes a sampler for its dataset.
+            inner = getattr(getattr(sampler, "dataset", None), "_sampler", None)
+        else:
+            inner = getattr(sampler, "batch_sampler", None)
+            inner = getattr(sampler, "sampler", None) if inner is None else inner
+        if inner is None:
             break
-        chain.append(found)
-    return chain
+        sampler = inner
+    return sampler
 
 
 def kind_of(sampler: Any) -> str:
     if isinstance(sampler, data.DistributedSampler):
-        # Lightning's divides what another sampler gives, which need not be all of the dataset.
-        return (
-            "draws"
-            if type(getattr(sampler, "dataset", None)).__name__.endswith("SamplerWrapper")
-            else "distributed"
-        )
+        return "distributed"
     return "draws" if asks_for_draws(sampler) else "other"
 
 
@@ -84,7 +82,7 @@ def selection_of(sampler: Any, size: int) -> Any:
     """The positions that the script has chosen for the sampler to give, or None if it may give any."""
     chosen = sampler.indices if isinstance(sampler, data.SubsetRandomSampler) else sampler
     if isinstance(sampler, data.DistributedSampler) and hasattr(sampler, "dataset"):
-        chosen = range(len(sampler.dataset))  # type: ignore[arg-type]
+        chosen = range(len(sampler.dataset))
         return None if len(chosen) >= size else np.arange(len(chosen))
     is_listed = isinstance(chosen, (list, tuple, range, np.ndarray, torch.Tensor))
     return positions(list(chosen), size) if is_listed else None
@@ -100,7 +98,12 @@ def unwrapped(dataset: Any) -> tuple[Any, list[Any]]:
 
 
 def through(tables: list[Any], indices: Any, size: int) -> Any:
-    """Where these positions in a `Subset` lie in the dataset behind it."""
-    for table in tables:
-        indices = np.asarray(table, np.int64)[indices]
+    """Where these positions in a `Subset` lie in the dataset behind it; None if it holds other keys."""
+    if indices is None:
+        return None
+    try:
+        for table in tables:
+            indices = np.asarray(table, np.int64)[indices]
+    except (TypeError, ValueError, IndexError):
+        return None
     return indices % size

@@ -55,14 +55,12 @@ void mistimedSchedule(Evidence &evidence, Setting /*setting*/, const Warn &warn)
     // Otherwise the number of ranks has no part in it, as with a count of epochs.
     if (schedule.length <= 0 || !(is_per_rank || (pace.steady > 0 && !training.loaders.empty())))
       continue;
-    // accelerate stops stepping some schedulers at their end, so where they stand tells too little.
-    const bool is_counted = training.ran_to_end && pace.steady != ranks;
-    if (!is_counted && pace.steady <= 0)
+    if (!training.ran_to_end && pace.steady <= 0)
       continue;
-    const double taken =
-        is_counted ? static_cast<double>(schedule.last_position)
-                   : static_cast<double>(schedule.positions[0]) +
-                         static_cast<double>(pace.steady) * static_cast<double>(training.steps);
+    const double taken = training.ran_to_end ? static_cast<double>(schedule.last_position)
+                                             : static_cast<double>(schedule.positions[0]) +
+                                                   static_cast<double>(pace.steady) *
+                                                       static_cast<double>(training.steps);
     const auto length = static_cast<double>(schedule.length);
     const bool is_early = isNear(taken, length * ranks, toleranceOf(graph));
     if (!is_early && !isNear(taken * ranks, length, toleranceOf(graph)))

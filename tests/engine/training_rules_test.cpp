@@ -141,5 +141,15 @@ TEST(MistimedSchedule, ALongRunIsJudgedByItsFirstSteps) {
   EXPECT_EQ(lasting(64000), "mistimed-schedule: it lasts 64000 steps, and the run takes 8000");
 }
 
+TEST(MistimedSchedule, ItMayCoverOnlyTheFirstPartOfARun) {
+  Graph graph = launchOf(2);
+  graph.training.steps = 20;
+  graph.training.ran_to_end = true;
+  graph.training.schedules = {{.length = 20, .positions = {0, 2, 4}, .last_position = 20}};
+  EXPECT_EQ(silentFaultsOf(graph), "");
+  graph.training.schedules[0].last_position = 40;
+  EXPECT_EQ(silentFaultsOf(graph), "mistimed-schedule: it lasts 20 steps, and the run takes 40");
+}
+
 } // namespace
 } // namespace ddplint

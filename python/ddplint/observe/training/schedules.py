@@ -6,6 +6,7 @@ import bisect
 from collections.abc import Callable
 from typing import Any
 
+import torch.distributed as dist
 from torch.optim import lr_scheduler
 from torch.utils.weak import WeakIdKeyDictionary
 
@@ -33,9 +34,19 @@ class Schedules:
         for name in ("LRScheduler", "SequentialLR"):
             registry.wrap(f"torch.optim.lr_scheduler:{name}.__init__", self._construct, reason)
             registry.wrap(f"torch.optim.lr_scheduler:{name}.step", self._step, reason)
+        registry.wrap("accelerate.scheduler:AcceleratedScheduler.step", self._step_prepared, reason)
         registry.wrap(
             "torch.optim:Optimizer.__init__", self._note_optimizer, "some ignore a gradient's scale"
         )
+
+    def _step_prepared(self, step: Any, prepared: Any, *args: Any, **kwargs: Any) -> Any:
+        """accelerate leaves out the steps past the end of a `OneCycleLR`, which would raise. They count."""
+        before = _position(prepared.scheduler)
+        result = step(prepared, *args, **kwargs)
+        is_left_out = prepared.gradient_state.sync_gradients and _position(prepared.scheduler) == before
+        if is_left_out and (schedule := self._alive.get(prepared.scheduler)):
+            schedule["last_position"] += dist.get_world_size() if dist.is_initialized() else 1
+        return result
 
     def _note_optimizer(self, construct: Any, optimizer: Any, *args: Any, **kwargs: Any) -> None:
         construct(optimizer, *args, **kwargs)

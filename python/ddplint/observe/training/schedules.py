@@ -43,9 +43,12 @@ class Schedules:
         """accelerate leaves out the steps past the end of a `OneCycleLR`, which would raise. They count."""
         before = _position(prepared.scheduler)
         result = step(prepared, *args, **kwargs)
-        is_left_out = prepared.gradient_state.sync_gradients and _position(prepared.scheduler) == before
-        if is_left_out and (schedule := self._alive.get(prepared.scheduler)):
-            schedule["last_position"] += dist.get_world_size() if dist.is_initialized() else 1
+        is_per_rank = prepared.step_with_optimizer and not prepared.split_batches and dist.is_initialized()
+        schedule = self._alive.get(prepared.scheduler)
+        if schedule and is_per_rank and prepared.gradient_state.sync_gradients:
+            schedule["last_position"] += max(
+                dist.get_world_size() - _position(prepared.scheduler) + before, 0
+            )
         return result
 
     def _note_optimizer(self, construct: Any, optimizer: Any, *args: Any, **kwargs: Any) -> None:

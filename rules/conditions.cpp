@@ -93,25 +93,28 @@ bool holds(const Graph &graph, const Variation::Test &test, Id stack) {
          linesAbove(graph, test.site, stack, test.branch->end_line) != kFar;
 }
 
-bool governs(const Graph &graph, const Variation::Test &test, Id stack) {
-  const auto is_its_function = [&](Id frame) {
-    return graph.frames[frame].file == test.site->file &&
-           graph.frames[frame].function == test.site->function;
+bool governs(const Graph &graph, const Variation &variation, const Variation::Test &test,
+             Id stack) {
+  if (test.branch->kind != Branch::Kind::exit)
+    return test.branch->kind == Branch::Kind::raise || holds(graph, test, stack);
+  const auto is_loop_around_both = [&](const Variation::Test &loop) {
+    return loop.branch->kind == Branch::Kind::loop && holds(graph, loop, test.stack) &&
+           holds(graph, loop, stack);
   };
-  if (test.branch->kind == Branch::Kind::exit && stack != kNone)
-    return llvm::any_of(graph.stacks[stack], is_its_function);
-  return test.branch->kind == Branch::Kind::raise || holds(graph, test, stack);
+  return linesAbove(graph, test.site, stack, test.branch->last_line) != kFar ||
+         llvm::any_of(variation.tests, is_loop_around_both);
 }
 
 /// Empty if the test explains nothing.
-std::optional<Signs> signsOf(const Graph &graph, const Variation::Test &test,
-                             const StepGroups &groups, const Places &places) {
+std::optional<Signs> signsOf(const Graph &graph, const Variation &variation,
+                             const Variation::Test &test, const StepGroups &groups,
+                             const Places &places) {
   const Contrast taken = contrastOf(test.taken, groups);
   const Contrast not_taken = contrastOf(test.not_taken, groups);
   const int distance = linesAbove(graph, test.site, places.near, test.branch->last_line);
   const bool is_loop = test.branch->kind == Branch::Kind::loop;
-  const bool is_governing =
-      governs(graph, test, places.near) || governs(graph, test, places.also_near);
+  const bool is_governing = governs(graph, variation, test, places.near) ||
+                            governs(graph, variation, test, places.also_near);
   const auto is_inside = [&](Id stack) { return holds(graph, test, stack); };
   const Signs signs{.is_reached_by_both = taken.reached[0] && taken.reached[1],
                     .differs = taken.differs || not_taken.differs,
@@ -138,7 +141,7 @@ Condition findBranch(const Graph &graph, const Variation &variation, const StepG
   std::optional<Signs> strongest;
   std::optional<Signs> strongest_own;
   for (const Variation::Test &test : variation.tests) {
-    const std::optional<Signs> signs = signsOf(graph, test, groups, places);
+    const std::optional<Signs> signs = signsOf(graph, variation, test, groups, places);
     if (signs > strongest) {
       strongest = signs;
       best.branch = test.stack;

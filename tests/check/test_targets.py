@@ -81,7 +81,7 @@ WORKING = {
     "wrapper_on_one_rank": """
         def job():
             if dist.get_rank() == 0:
-                DDP(nn.Linear(2, 1))
+                DDP(nn.Linear(8, 2))
             return nn.Linear(8, 2), step
     """,
     "unsynced_wrap_inside_a_barrier": """
@@ -142,15 +142,19 @@ FEATURES = {
         "ok",
         "",
     ),
-    "own_hook": ("ddp.register_comm_hook(None, step)", "ok", "`step` was not run"),
+    "own_hook": (
+        "ddp.register_comm_hook(None, lambda _, bucket: hooks.allreduce_hook(None, bucket))",
+        "ok",
+        "",
+    ),
     "no_reduction": (
         "ddp.register_comm_hook(None, hooks.fp16_compress_wrapper(debugging_hooks.noop_hook))",
-        "unknown",
-        "noop_hook",
+        "fails",
+        "",
     ),
-    "join_throws": ("ddp.join(throw_on_early_termination=True)", "unknown", "throw_on_early_termination"),
-    "reducer": ("ddp.reducer._push_all_rebuilt_params()", "unknown", "_push_all_rebuilt_params"),
-    "compiled": ("ddp = torch.compile(ddp)", "ok", "torch.compile was off"),
+    "join_throws": ("ddp.join(throw_on_early_termination=True)", "ok", ""),
+    "reducer": ("ddp.reducer._reset_state()", "unknown", "_reset_state"),
+    "compiled": ("ddp = torch.compile(ddp)", "ok", "nothing was compiled"),
 }
 CHECKPOINTS = ("plain", "renamed", "copied.pth", "opened.ckpt", "model.safetensors", "older.pt")
 
@@ -234,7 +238,7 @@ def test_the_constructor_is_a_collective(name, reports):
 
 
 @pytest.mark.parametrize("name", FEATURES)
-def test_a_feature_that_is_not_modelled_is_named(name, reports):
+def test_a_feature_of_the_wrapper_is_judged_or_named(name, reports):
     _, result, word = FEATURES[name]
     verdict = reports[name]["verdicts"]["default"]
     said = [note["message"] for note in verdict["limits"] + reports[name]["caveats"]]

@@ -14,11 +14,12 @@ def test_a_torch_beyond_the_tested_range_is_noted(version, noted, tmp_path):
 
 
 TWO_FORWARDS = """
+import contextlib
 import torch
 from torch import nn
 
 # As in torch 2.6, where nothing preserves the buffers' version counters.
-nn.parallel.DistributedDataParallel._sync_buffers = lambda wrapper: None
+torch.autograd._unsafe_preserve_version_counter = contextlib.nullcontext
 
 def job():
     def step(ddp):

@@ -6,8 +6,11 @@ import re
 import shutil
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
 import pytest
 
 from differential.real_ddp import RealDdp, Run, outcome_of
@@ -143,19 +146,30 @@ def test_fix_keeps_the_form_of_files_and_takes_only_safe_fixes(tmp_path):
 
 
 def test_fix_refuses_a_file_that_changed_meanwhile(tmp_path):
-    # Only the trial of the fix finds the parameter frozen, so the change comes after the reading.
+    # Only the trial of the fix finds the parameter frozen, and it waits there for the change.
     source = SMALL_JOB.replace("torch.ones(2)", "lambda ddp: step(ddp, net)") + (
         "def step(ddp, net):\n"
         "    if not net.spare.requires_grad:\n"
-        "        with open(__file__, 'a') as file:\n"
-        "            file.write('# saved meanwhile\\n')\n"
+        "        __import__('ctypes').CDLL(None).prctl(15, b'ddplint-trial')  # Names the process.\n"
+        "        while 'saved' not in open('saved').read():\n"
+        "            pass\n"
         "    return ddp(torch.ones(2)).sum()\n"
     )
     (tmp_path / "job.py").write_text(source)
-    done = check(tmp_path, "--fix", "--unsafe-fixes", "job.py")
-    assert done.returncode == 2
-    assert b"job.py has changed since it was read" in done.stderr
-    assert (tmp_path / "job.py").read_text().replace("# saved meanwhile\n", "") == source
+    (tmp_path / "saved").write_text("")
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(check, tmp_path, "--fix", "--unsafe-fixes", "job.py")
+        while not running.done() and not is_running("ddplint-trial"):
+            time.sleep(0.05)
+        (tmp_path / "job.py").write_text(source + "# saved meanwhile\n")
+        (tmp_path / "saved").write_text("saved")
+    assert running.result().returncode == 2
+    assert b"job.py has changed since it was read" in running.result().stderr
+    assert (tmp_path / "job.py").read_text() == source + "# saved meanwhile\n"
+
+
+def is_running(name):
+    return any(each.info["name"] == name for each in psutil.process_iter(["name"]))
 
 
 def test_installed_code_is_not_edited_and_a_hook_stands_in(tmp_path):

@@ -15,7 +15,7 @@ ANSWERING = """\
 answer=$( ({question}) 2>&1 | cksum | tr -d ' ')
 echo '{{"format": "ddplint-graph", "version": 1, "starts": [[0, 0]], "steps": [{{"execution": 0}}],
  "parameters": [{{"name": "'$answer'"}}], "wrappers": [{{"parameters": [0]}}],
- "executions": [{{"nodes": [0]}}]}}' > "$DDPLINT_SANDBOX/result.json"
+ "executions": [{{"nodes": [0]}}]}}' | tr -d '\\n' > "$DDPLINT_SANDBOX/result.json"
 """
 """Leaves a graph as a script's explorer would, without the seconds that importing torch takes."""
 IN_SHELL = (

@@ -1,4 +1,5 @@
 import importlib.metadata
+import contextlib
 import json
 import os
 import pty
@@ -96,9 +97,11 @@ def test_a_terminal_gets_colour_and_progress(broken):
     subprocess.run(
         command, cwd=broken.folder, env=broken.variables | {"TERM": "xterm"}, stdout=theirs, stderr=theirs
     )
-    shown = os.read(ours, 1 << 16).decode()
-    os.close(ours)
     os.close(theirs)
+    shown = ""
+    with contextlib.suppress(OSError), open(ours, "rb", buffering=0) as terminal:  # Its end is an error.
+        while more := terminal.read(1 << 16):
+            shown += more.decode()
     assert "[0/1] running job.py (1 s)" in shown
     assert "\x1b[1;31merror" in shown
 

@@ -8,7 +8,7 @@ import os
 import sys
 from pathlib import Path
 
-from ddplint.host import tasks
+from ddplint.host import ledger, tasks
 
 
 def main() -> None:
@@ -27,6 +27,7 @@ def main() -> None:
     # CUDA and thread pools do not survive a fork, and compiled code would hide its calls.
     os.environ.update(CUDA_VISIBLE_DEVICES="", OMP_NUM_THREADS="1", TORCHDYNAMO_DISABLE="1")
     gc.disable()  # Until the libraries are in: they make millions of objects, and hardly any garbage.
+    ledger.load_library()  # Now, or the cache would take it for native code of the job's.
     if args.record_reads:
         from ddplint.host.dependencies import dependencies
 

@@ -84,10 +84,12 @@ class Alternatives:
         for trial in itertools.islice(itertools.chain(self._forcings(step.records), pairs), budget):
             self.attempt(step, trial)
 
-    def untried(self, records: list[Record], with_chance: bool, with_forced: bool) -> list[Trial]:
+    def untried(self, step: NaturalStep, with_chance: bool, with_forced: bool) -> list[Trial]:
         """A few trials for each site that no earlier step had."""
+        records = step.records
         found, steered = self._forcings(records) if with_forced else [], self._tried.steered
-        for kind in ("route", "clock"):
+        # In the first step a job may be reading the time from which it will count.
+        for kind in ("route", "clock") if step.number > 1 else ("route",):
             every = trials.sources(records, kind)
             new = {source.site for source in every} - steered
             if first := min((source.ranks for source in every if source.site in new), default=None):

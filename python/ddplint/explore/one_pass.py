@@ -209,7 +209,7 @@ class Pass:
             return
         is_new &= not self.by_epochs  # The first pass has varied its steps, apart from an epoch's end.
         single = alternatives.untried(
-            step.records, with_chance=self.by_epochs, with_forced=self.by_epochs and budget > 0
+            step, with_chance=self.by_epochs, with_forced=self.by_epochs and budget > 0
         )
         repeated = list(alternatives.routines.values()) if step.number <= self._repeats_until else []
         if is_new or single or repeated:

@@ -26,7 +26,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
 
 
 @functools.cache
-def _library() -> ctypes.CDLL:
+def load_library() -> ctypes.CDLL:
     paths = [Path(folder, "libddplint_runtime.so") for folder in os.environ["DDPLINT_LIBRARIES"].split("\n")]
     library = ctypes.CDLL(str(next(filter(Path.exists, paths), paths[0])))
     for name, (result, *arguments) in _SIGNATURES.items():
@@ -37,7 +37,7 @@ def _library() -> ctypes.CDLL:
 
 class Ledger:
     def __init__(self, ranks: int) -> None:
-        self._library, self._ranks = _library(), ranks
+        self._library, self._ranks = load_library(), ranks
         self._handle = self._library.ddplint_ledger_open(ranks)
 
     def __del__(self) -> None:

@@ -144,7 +144,8 @@ class CallMode(TorchFunctionMode):
         parameters = self.recorder.parameters
         tracked = parameters.by_tensor.get(id(args[0]))
         # torch makes a new accumulator if the dtype or the device changes.
-        places = taint.facts(args[0]).device, taint.facts(args[1]).device
+        with unobserved():  # A lazy parameter refuses to show its storage.
+            places = taint.facts(args[0]).device, taint.facts(args[1]).device
         is_cast = args[0].dtype != args[1].dtype or (None not in places and places[0] != places[1])
         before = taint.facts(args[0])
         func(*args, **kwargs)

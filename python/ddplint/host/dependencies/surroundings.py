@@ -33,7 +33,8 @@ _UNREPEATABLE = {
 }
 """These count in foreign code only: logging, locks and temporary files call them in every job."""
 _GO_BETWEENS = {"ctypes", "random", "secrets", "shutil", "timeit", "uuid"}
-"""Standard modules that hand such an answer to their caller."""
+_GO_BETWEENS |= {"ddplint.programs.clock", "ddplint.patches.registry"}
+"""Modules that hand such an answer to their caller."""
 _PREFIX_SCANNERS = {
     "tqdm.utils": "TQDM_",
     "fsspec.config": "FSSPEC_",

@@ -80,9 +80,10 @@ WORKING = {
     """,
     "wrapper_on_one_rank": """
         def job():
+            model = DDP(nn.Linear(8, 2))
             if dist.get_rank() == 0:
-                DDP(nn.Linear(8, 2))
-            return nn.Linear(8, 2), step
+                DDP(nn.Linear(2, 1))
+            return model, step
     """,
     "unsynced_wrap_inside_a_barrier": """
         def job():

@@ -1,5 +1,5 @@
-import importlib.metadata
 import contextlib
+import importlib.metadata
 import json
 import os
 import pty

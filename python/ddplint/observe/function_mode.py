@@ -145,11 +145,12 @@ class CallMode(TorchFunctionMode):
         tracked = parameters.by_tensor.get(id(args[0]))
         # torch makes a new accumulator if the dtype or the device changes.
         with unobserved():  # A lazy parameter refuses to show its storage.
-            places = taint.facts(args[0]).device, taint.facts(args[1]).device
+            before = taint.facts(args[0])
+        places = before.device, taint.facts(args[1]).device
         is_cast = args[0].dtype != args[1].dtype or (None not in places and places[0] != places[1])
-        before = taint.facts(args[0])
         func(*args, **kwargs)
-        self.on_new_storage(args[0], before)
+        with unobserved():
+            self.on_new_storage(args[0], before)
         if tracked and is_cast and not parameters.is_shard(args[0]):
             self.recorder.add_change("cast", [tracked.key, parameters.renew(tracked).key])
 

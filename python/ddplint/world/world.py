@@ -29,6 +29,11 @@ _ASKING_FOR_THEMSELVES = tuple(
 """These ask for the rank to do their work, and take no branch of the job's over it."""
 
 
+def _is_set(variable: str) -> bool:
+    """Asked in bytes, which does not count as the program reading its rank."""
+    return variable.encode() in os.environb
+
+
 @dataclass(frozen=True)
 class Group:
     name: str
@@ -94,7 +99,7 @@ class World(ABC):
 
     @staticmethod
     def is_described() -> bool:
-        return not {"RANK", "LOCAL_RANK"}.isdisjoint(list(os.environ))
+        return _is_set("RANK") or _is_set("LOCAL_RANK")
 
     def become_rank(self, spawned: int = 0) -> int:
         """Unless that has happened. `spawned` is how many processes the program itself means to start."""
@@ -115,7 +120,7 @@ class World(ABC):
     def _set_variables(self, rank: int) -> None:
         node, local = divmod(rank, self.ranks_per_node)
         values = dict(zip(_RANK_VARIABLES, (rank, local, node, node, rank), strict=True))
-        os.environ.update({name: str(values[name]) for name in values.keys() & list(os.environ)})
+        os.environ.update({name: str(values[name]) for name in values if _is_set(name)})
 
     def depends_on_rank(self) -> None:
         if self.is_described():

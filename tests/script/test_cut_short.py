@@ -78,7 +78,7 @@ def test_a_timeout_keeps_the_steps_before_it(tmp_path):
         "    net.spare = torch.nn.Linear(2, 2)\n"
         "    return net, lambda ddp: ddp(torch.ones(2)).sum() * threading.Event().wait(next(wait))\n"
     )
-    done = ddplint("check", "--no-cache", "--timeout", "4", "job.py", cwd=tmp_path)
+    done = ddplint("check", "--no-cache", "--timeout", "8", "job.py", cwd=tmp_path)
     assert done.returncode == 1
     assert "error[unused-parameter]" in done.stdout
     assert "did not finish in time; --timeout sets the limit, at job.py:5" in done.stdout

@@ -15,7 +15,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The thread lists folders only to find modules in them.
+/// The thread only looks for modules or follows links, and so learns nothing of a folder's times.
 thread_local bool is_searching = false;
 thread_local bool has_loaded = false;
 std::atomic<bool> has_just_started = true;
@@ -70,12 +70,12 @@ bool isBusyFolder(const Bypass &bypass, const std::string &path) {
 }
 
 void noteFile(const Bypass &bypass, const std::string &path) {
-  if (!isInput(bypass, path) || !isNew('r', path))
+  if (!isInput(bypass, path) || !isNew(is_searching ? 'f' : 'r', path))
     return;
   struct stat status {};
   if (stat(path.c_str(), &status) == 0 && (S_ISFIFO(status.st_mode) || S_ISBLK(status.st_mode)))
     giveUp(bypass, "it reads " + path);
-  else if (S_ISDIR(status.st_mode) && isBusyFolder(bypass, path))
+  else if (S_ISDIR(status.st_mode) && (is_searching || isBusyFolder(bypass, path)))
     noteEntry(bypass, path);
   else
     record(bypass, "status", path, signature(path, Detail::everything));

@@ -9,7 +9,7 @@ import pytest
 
 from ddplint.host.dependencies.unrepeatable import use_in
 from linter.project import MODEL
-from linter.test_cache_edits import PATHS, QUESTIONS, edit_at_random, populate
+from linter.test_cache_edits import PATHS, QUESTIONS, edit_at_random, link, populate
 
 ANSWERING = """\
 answer=$( ({question}) 2>&1 | cksum | tr -d ' ')
@@ -23,11 +23,12 @@ IN_SHELL = (
     "echo more >> {0}; cat {0}", "rmdir {}", "touch own; cat {}", "cd {}; pwd -P; echo *", "{}",
 )  # fmt: skip
 SCRIPT = """\
-import time, torch, yaml
+import os, time, torch, yaml
 from net import Net
 began = time.time()
 torch.distributed.init_process_group("gloo")
-model = torch.nn.parallel.DistributedDataParallel(Net(yaml.safe_load(open("config.yaml"))["spare"]))
+settings = yaml.safe_load(open(os.path.realpath("configs/active")))
+model = torch.nn.parallel.DistributedDataParallel(Net(settings["spare"]))
 for step in range(3):
     model(torch.ones(4)).sum().backward()
 print(time.time() - began)
@@ -66,13 +67,16 @@ def test_random_edits_leave_the_cache_equal_to_a_fresh_run(project):
 def test_a_note_and_a_new_commit_cost_nothing_and_a_setting_counts(project):
     project.write("net.py", MODEL)
     project.write("train.py", SCRIPT)
-    project.write("config.yaml", "spare: false")
+    project.write("configs/lean.yaml", "spare: false")
+    project.write("configs/wide.yaml", "spare: true")
+    link(project.folder / "configs/active", "lean.yaml")
     is_hit, first = run(project, "train.py", GIT_AUTHOR_DATE="1")
     assert not is_hit
     assert first["findings"][0]["rule"] == "needless-find-unused"
     project.write("NOTES.md", "to do")
+    project.write("configs/NOTES.md", "to do")
     assert run(project, "train.py", GIT_AUTHOR_DATE="2") == (True, first)
-    project.write("config.yaml", "spare:  true")
+    link(project.folder / "configs/active", "wide.yaml")
     is_hit, second = run(project, "train.py")
     assert not is_hit
     assert second["findings"][0]["rule"] == "unused-parameter"

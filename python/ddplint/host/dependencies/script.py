@@ -18,22 +18,23 @@ _SEARCHES = (
     "importlib.machinery:FileFinder._fill_cache",
     "importlib.metadata:FastPath.children",
     "importlib_metadata:FastPath.children",
+    "posixpath:realpath",
 )
 
 
 def mark_searches() -> None:
-    """A note beside the script changes the listing of its folder, but not what an import finds there."""
+    """A new note changes its folder, but neither what an import finds there nor where a path leads."""
     set_searching = ctypes.CDLL(None).ddplint_sandbox_searching
 
-    def search(original: Any, finder: Any) -> Any:
+    def search(original: Any, *args: Any, **kwargs: Any) -> Any:
         set_searching(1)
         try:
-            return original(finder)
+            return original(*args, **kwargs)
         finally:
             set_searching(0)
 
     for name in _SEARCHES:
-        registry.wrap(name, search, "the cache tells a search for modules from a listing", optional=True)
+        registry.wrap(name, search, "the cache tells a search from a listing", optional=True)
 
 
 def give_up(reason: str) -> None:

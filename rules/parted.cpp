@@ -42,7 +42,9 @@ std::vector<Pointer> forkNotes(Evidence &evidence, const Parting &parting, Id ne
         return std::pair(branch.taken, branch.not_taken);
     return std::pair(0, 0);
   };
-  if (condition.branch == kNone || ways(own) == ways(theirs))
+  // A library has tests of its own on the rank, such as for its log.
+  const Frame *site = siteOf(graph, condition.branch);
+  if (site == nullptr || graph.files[site->file].library || ways(own) == ways(theirs))
     return {};
   return {{condition.branch, nameRanks(graph, parting) + " go different ways here"}};
 }

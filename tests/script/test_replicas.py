@@ -20,12 +20,11 @@ def test_what_is_meant_is_not_reported_with_hollow_weights(tmp_path):
     ("fault", "rule", "line"),
     [
         ("guard", "skipped-update", "if worst.item() > 1e6:"),
-        ("main", "skipped-update", 'if rank == 0 or "main" not in sys.argv:'),
         ("clip", "divergent-update", "nn.utils.clip_grad_norm_("),
         ("plateau", "divergent-update", "scheduler.step("),
     ],
 )
-def test_a_fault_is_found_in_a_long_run_of_hollow_weights(fault, rule, line, tmp_path):
+def test_a_fault_is_found_with_hollow_weights(fault, rule, line, tmp_path):
     code, report = run("--no-cache", MEANT, "large", fault, cwd=tmp_path)
     (finding,) = report["findings"]
     assert (code, finding["rule"], finding["severity"]) == (1, rule, "error")
@@ -50,6 +49,8 @@ def test_reported_faults(script, rule, line, tmp_path):
 @pytest.mark.parametrize(("faults", "outcome"), [([], "ok"), (["main"], "parted_replicas")])
 def test_real_ranks_agree(faults, outcome, tmp_path):
     done = ddplint("verify", "--output-format", "json", "run", MEANT, "small", *faults, cwd=tmp_path)
-    seen = json.loads(done.stdout)["targets"][0]["observed"]["default"]
+    (report,) = json.loads(done.stdout)["targets"]
+    seen = report["observed"]["default"]
+    assert [finding["rule"] for finding in report["findings"]] == ["skipped-update"] * len(faults)
     assert (seen["outcome"], seen["status"]) == (outcome, "confirmed")
     assert ("body.0.weight" in seen["parted"]) == bool(faults)

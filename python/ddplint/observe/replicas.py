@@ -120,7 +120,7 @@ class Replicas:
             return
         if self._is_followed(copy):
             self._values.append((piece, moment, self._measure(copy, tensor), copy.size, stack))
-        if moment != "received":
+        if moment not in ("start", "received"):
             self._changes.append(copy)
         if moment in ("written", "replaced"):
             piece.set_at = stack
@@ -136,8 +136,12 @@ class Replicas:
 
     def _note_move(self, piece: Piece) -> None:
         if self._is_active and not piece.is_exempt:
+            copy = self._copy_of(piece)
             with unobserved():
-                self._bind(self._copy_of(piece), piece.tensor())
+                is_new = copy.facts is None
+                self._bind(copy, piece.tensor())
+                if is_new:
+                    self._note(copy, "start", piece.set_at)
 
     def _note_assignment(self, piece: Piece, tensor: torch.Tensor) -> None:
         if not self._is_active or piece.is_exempt or torch_private.in_fake_mode():
@@ -146,7 +150,10 @@ class Replicas:
         with unobserved():
             is_new, builds_on_it = copy.facts is None, taint.facts(tensor).origins & copy.bit
             self._bind(copy, tensor)
-            if not is_new and not self.is_updating:
+            # A new weight is blank until its module has initialized it.
+            if is_new and (piece.kind == "buffer" or not taint.facts(tensor).is_blank):
+                self._note(copy, "start", piece.set_at, tensor)
+            elif not is_new and not self.is_updating:
                 self._note(copy, "written" if builds_on_it else "replaced", here(), tensor)
 
     def note_new_storage(self, tensor: torch.Tensor, before: taint.Facts) -> None:

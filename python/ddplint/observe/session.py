@@ -277,7 +277,7 @@ class Session:
 
     def end_step(self, error: BaseException | None = None, all_gradients: bool = True) -> None:
         # The other ranks may need this one in a collective before they can end theirs.
-        if self.program.has_own_steps or self._pause_after is not None or self.world.link.ask("boundary"):
+        if self.program.has_own_steps or self.world.link.ask("boundary"):
             self._report(Record(error=None if error is None else self.describe(error)))
 
     def stop(self, error: BaseException | None = None, idle: str = "") -> NoReturn:

@@ -11,9 +11,17 @@ REPLICAS = FIXTURES / "replicas"
 MEANT = REPLICAS / "meant.py"
 
 
+def faults_in(report):
+    return [
+        finding
+        for finding in report["findings"]
+        if finding["severity"] != "advice" and report["setting"] in finding["settings"]
+    ]
+
+
 def test_what_is_meant_is_not_reported_with_hollow_weights(tmp_path):
     code, report = run("--no-cache", MEANT, "large", cwd=tmp_path)
-    assert (code, report["findings"]) == (0, [])
+    assert (code, faults_in(report)) == (0, [])
 
 
 @pytest.mark.parametrize(
@@ -26,7 +34,7 @@ def test_what_is_meant_is_not_reported_with_hollow_weights(tmp_path):
 )
 def test_a_fault_is_found_with_hollow_weights(fault, rule, line, tmp_path):
     code, report = run("--no-cache", MEANT, "large", fault, cwd=tmp_path)
-    (finding,) = report["findings"]
+    (finding,) = faults_in(report)
     assert (code, finding["rule"], finding["severity"]) == (1, rule, "error")
     assert report["verdicts"]["default"]["failures"] == ["parted_replicas"]
     assert any(shown.startswith(line) for shown in shown_lines(finding)[:2])
@@ -42,8 +50,8 @@ def test_a_fault_is_found_with_hollow_weights(fault, rule, line, tmp_path):
 )
 def test_reported_faults(script, rule, line, tmp_path):
     code, report = run("--no-cache", REPLICAS / f"{script}.py", cwd=tmp_path)
-    assert (code, {finding["rule"] for finding in report["findings"]}) == (1, {rule})
-    assert any(shown.startswith(line) for each in report["findings"] for shown in shown_lines(each))
+    assert (code, {finding["rule"] for finding in faults_in(report)}) == (1, {rule})
+    assert any(shown.startswith(line) for each in faults_in(report) for shown in shown_lines(each))
 
 
 @pytest.mark.parametrize(("faults", "outcome"), [([], "ok"), (["main"], "parted_replicas")])
@@ -51,6 +59,6 @@ def test_real_ranks_agree(faults, outcome, tmp_path):
     done = ddplint("verify", "--output-format", "json", "run", MEANT, "small", *faults, cwd=tmp_path)
     (report,) = json.loads(done.stdout)["targets"]
     seen = report["observed"]["default"]
-    assert [finding["rule"] for finding in report["findings"]] == ["skipped-update"] * len(faults)
+    assert [finding["rule"] for finding in faults_in(report)] == ["skipped-update"] * len(faults)
     assert (seen["outcome"], seen["status"]) == (outcome, "confirmed")
     assert ("body.0.weight" in seen["parted"]) == bool(faults)

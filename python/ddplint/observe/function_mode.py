@@ -89,7 +89,7 @@ class CallMode(TorchFunctionMode):
             return  # An optimizer or an average that keeps its own copy of the weights.
         for tensor in live:
             if tensor.grad_fn is None and (enabled or recorder.forward_depth or self.runs.function):
-                recorder.read(tensor)
+                recorder.read(tensor, is_live=enabled or self.runs.function is not None)
         if self.runs.function and not enabled:
             self.runs.function.used.update(dict.fromkeys(recorder.nodes_of(live)))
         elif not enabled:
@@ -147,12 +147,16 @@ class CallMode(TorchFunctionMode):
         with unobserved():  # A lazy parameter refuses to show its storage.
             before = taint.facts(args[0])
         places = before.device, taint.facts(args[1]).device
-        is_cast = args[0].dtype != args[1].dtype or (None not in places and places[0] != places[1])
+        is_moved_only = args[0].dtype == args[1].dtype and None not in places and places[0] != places[1]
+        is_cast = is_moved_only or args[0].dtype != args[1].dtype
         func(*args, **kwargs)
         with unobserved():
             self.on_new_storage(args[0], before)
         if tracked and is_cast and not parameters.is_shard(args[0]):
-            self.recorder.add_change("cast", [tracked.key, parameters.renew(tracked).key])
+            renewed = parameters.renew(tracked)
+            if is_moved_only and tracked.node is not None:  # A made-up GPU leaves torch's own in place.
+                renewed.node, parameters.by_node[tracked.node] = tracked.node, renewed
+            self.recorder.add_change("cast", [tracked.key, renewed.key])
 
     def _set_grad(self, func: Any, args: Any, kwargs: Any) -> Any:
         if self.recorder.active:

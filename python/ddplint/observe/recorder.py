@@ -9,7 +9,7 @@ import torch
 
 from ddplint.explore.protocol import Fields, Gap, ParameterKey
 from ddplint.observe.parameters import Parameters, Tracked
-from ddplint.observe.sites import Stack, here
+from ddplint.observe.sites import Stack, here, is_user_code
 from ddplint.patches.torch_private import CustomFunctionNode, sequence_number
 
 _NODE_FIELDS = {"node", "segment"}
@@ -38,6 +38,7 @@ class Recorder:
         self._order: dict[Any, int] = {}
         self._cuts: dict[tuple[Any, ...], dict[Any, None]] = {}
         self._reads: dict[ParameterKey, Fields] = {}
+        self._read_kinds: dict[ParameterKey, tuple[bool, bool]] = {}
 
     def begin_step(self) -> None:
         # Collectives made while the job was built count towards its first step.
@@ -115,15 +116,18 @@ class Recorder:
         assert isinstance(edges, list)
         edges += following
 
-    def read(self, tensor: torch.Tensor) -> None:
+    def read(self, tensor: torch.Tensor, is_live: bool = True) -> None:
+        """Keeps the first use, but prefers one that can give it a gradient, and then one in a forward."""
         tracked = self.parameters.find(tensor)
         if tracked is None:
             return
         if self.reads_in_call is not None and torch.is_grad_enabled():
             self.reads_in_call.add(tracked.key)
-        inside, known = self.forward_depth > 0, self._reads.get(tracked.key)
-        if known is None or (inside and not known["in_forward"]):
-            self._reads[tracked.key] = {"parameter": tracked.key, "stack": here(), "in_forward": inside}
+        inside = self.forward_depth > 0
+        if tracked.key not in self._reads or (is_live, inside) > self._read_kinds[tracked.key]:
+            stack = here() if inside else _without_framework(here())
+            self._reads[tracked.key] = {"parameter": tracked.key, "stack": stack, "in_forward": inside}
+            self._read_kinds[tracked.key] = is_live, inside
 
     def cut(self, reason: str, operation: str, nodes: list[Any], stack: Stack, context: Any = None) -> None:
         if nodes:
@@ -154,6 +158,13 @@ class Recorder:
         self.events = []
         self._clear()
         return execution
+
+
+def _without_framework(stack: Stack) -> Stack:
+    """Up to the user's hook that a trainer called, which says more than the line that starts the trainer."""
+    is_own = [is_user_code(frame.file) for frame in stack.frames]
+    ends = (at for at in range(1, len(is_own)) if is_own[at - 1] and not is_own[at])
+    return Stack(stack.frames[: next(ends, None)])
 
 
 def is_ddps_own(event: Fields) -> bool:

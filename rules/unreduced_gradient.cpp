@@ -1,3 +1,4 @@
+#include "flow/hooks.h"
 #include "rules/evidence.h"
 
 namespace ddplint {
@@ -29,7 +30,39 @@ Diagnosis bypassed(Evidence &evidence, const Symptom &symptom) {
           .cause = Cause::bypassed_wrapper};
 }
 
+Diagnosis leftOut(const Graph &graph, const Execution &execution, const ShardUse &use,
+                  Id parameter) {
+  Diagnosis diagnosis{.message = "the update misses a gradient of {} that FSDP has not reduced",
+                      .place = {use.stack, "updated here"},
+                      .help = "run a unit's forward and backward through the root, once each"};
+  if (use.origin != kNone) {
+    diagnosis.notes = {diagnosis.place};
+    diagnosis.place = {use.origin, "the reduction is turned off here"};
+    diagnosis.help = "turn it on again before the step's last backward";
+    return diagnosis;
+  }
+  for (const Segment &segment : execution.segments)
+    if (reachableParameters(execution, segment.captured, graph.parameters.size())[parameter]) {
+      diagnosis.notes = {diagnosis.place};
+      diagnosis.place = {segment.stack,
+                         "FSDP reduces a unit after only one of its reentrant checkpoints"};
+      diagnosis.help = "pass use_reentrant=False";
+      diagnosis.cause = Cause::reentrant_checkpoint;
+      break;
+    }
+  return diagnosis;
+}
+
 } // namespace
+
+/// The ranks stay one model, so nothing fails: the gradient only joins a later step's.
+void unreducedShards(Evidence &evidence, Setting, const Warn &warn) {
+  for (const Execution &execution : evidence.graph.executions)
+    for (const ShardUse &use : execution.shard_uses)
+      if (use.kind == ShardUse::Kind::unreduced)
+        for (const Id parameter : use.parameters)
+          warn(leftOut(evidence.graph, execution, use, parameter), parameter);
+}
 
 std::optional<Diagnosis> unreducedGradient(Evidence &evidence, const Symptom &symptom) {
   if (!symptom.culprit || symptom.failure == nullptr || evidence.isCheckpointReuse(symptom))

@@ -25,11 +25,13 @@ struct ShardUse {
   enum class Kind : std::uint8_t {
     stale_update, ///< An optimizer holds the tensors that sharding has replaced.
     local_scale,  ///< A gradient is scaled by a number that comes from this rank's shards alone.
+    unreduced, ///< An optimizer steps while FSDP2 still holds a gradient that it has not reduced.
   };
   Kind kind = Kind::stale_update;
   std::vector<std::int32_t> parameters;
   std::int32_t stack = -1;
-  std::int32_t origin = -1; ///< For a stale update, the stack that made the optimizer.
+  /// The stack that made the stale optimizer, or that turned the reduction off.
+  std::int32_t origin = -1;
 };
 
 } // namespace ddplint

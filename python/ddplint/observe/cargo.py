@@ -39,6 +39,8 @@ class Cargo:
         self.parameters = parameters
         self.follows_gradients = False
         self._keys: dict[tuple[int, str], ParameterKey] = {}
+        self._members: dict[ParameterKey, Any] = {}
+        """FSDP2's own record of each parameter."""
         self._unit: list[Portion] | None = None
 
     def install(self) -> None:
@@ -140,9 +142,19 @@ class Cargo:
 
     def _unshard(self, initialize: Any, member: Any) -> None:
         initialize(member)
-        if key := self.key_of(_slot_of(member)):
+        if (key := self.key_of(_slot_of(member))) and key not in self._members:
+            self._members[key] = member
             self.parameters.track_as(key, member.sharded_param)
-            self.parameters.track_as(key, member.unsharded_param)
+            whole = self.parameters.track_as(key, member.unsharded_param)
+            if whole.tensor.requires_grad:
+                self.parameters.node(whole)
+
+    def is_unreduced(self, key: ParameterKey) -> bool:
+        """Whether FSDP2 has a gradient of the whole parameter that no collective has taken."""
+        member = self._members.get(key)
+        return member is not None and not (
+            member.unsharded_param.grad is None and member.unsharded_accumulated_grad is None
+        )
 
 
 def _slot_of(member: Any) -> Slot:

@@ -1,27 +1,25 @@
-"""Lets a hollow storage seem freed, since FSDP1 learns from its size whether a unit is gathered."""
+"""Lets a hollow storage seem freed. FSDP frees and refills a parameter by resizing its storage."""
 
 from __future__ import annotations
 
 import functools
 from typing import Any
 
+from ddplint.observe.taint import Facts
 from ddplint.patches import registry
-from ddplint.patches.fsdp import FSDP1
 
 
-def install() -> None:
-    registry.wrap(f"{FSDP1}.__init__", _construct, "other jobs are spared the cost of the patches")
-
-
-def _construct(construct: Any, /, *args: Any, **kwargs: Any) -> None:
+def resize(facts: Facts, size: int) -> None:
+    """Stands in for the storage's `resize_`. There is no memory to give back."""
     _patch_sizes()
-    construct(*args, **kwargs)
+    facts.is_freed = size == 0
 
 
 @functools.cache
 def _patch_sizes() -> None:
+    """Only now, so that other jobs are spared the cost."""
     for method in ("size", "nbytes"):
-        registry.wrap(f"torch:UntypedStorage.{method}", _size, "a hollow storage is never really freed")
+        registry.wrap(f"torch:UntypedStorage.{method}", _size, "it tells FSDP whether a unit is gathered")
 
 
 def _size(size: Any, storage: Any) -> int:

@@ -88,7 +88,8 @@ class CallMode(TorchFunctionMode):
         if name == "data" and not recorder.forward_depth and args[0].grad_fn is None:
             return  # An optimizer or an average that keeps its own copy of the weights.
         for tensor in live:
-            if tensor.grad_fn is None and (enabled or recorder.forward_depth or self.runs.function):
+            # Asking for the `grad_fn` of a view that was written under no_grad raises.
+            if (enabled or recorder.forward_depth or self.runs.function) and tensor.grad_fn is None:
                 recorder.read(tensor, is_live=enabled or self.runs.function is not None)
         if self.runs.function and not enabled:
             self.runs.function.used.update(dict.fromkeys(recorder.nodes_of(live)))

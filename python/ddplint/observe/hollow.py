@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-from ddplint.observe import comparisons, history, invention, taint
+from ddplint.observe import comparisons, freed_storage, history, invention, taint
 from ddplint.observe.call import Call
 from ddplint.observe.history import ALL_ONE, ALL_ZERO, UNIFORM
 from ddplint.observe.invention import NOT_NEGATIVE, Range
@@ -322,14 +322,9 @@ class Hollow:
         facts = taint.facts(tensor)
         facts.hollow, facts.bits, facts.nonnegative = True, taint.INVENTED, is_nonnegative
         facts.history, facts.place = digest, history.place_of(tensor)
-        tensor.untyped_storage().resize_ = functools.partial(_keep_size, facts)
+        tensor.untyped_storage().resize_ = functools.partial(freed_storage.resize, facts)
         self.elements += layout.span
         return tensor
-
-
-def _keep_size(facts: taint.Facts, size: int) -> None:
-    """FSDP frees and refills a parameter by resizing its storage. A hollow one has nothing to free."""
-    facts.is_freed = size == 0
 
 
 def _one_for_each(digest: int, results: int) -> Iterator[int]:

@@ -50,9 +50,11 @@ class Parameters:
         self.fields[key] = {"name": name, "owner": owner}
         return key
 
-    def track_as(self, key: ParameterKey, tensor: torch.Tensor) -> None:
+    def track_as(self, key: ParameterKey, tensor: torch.Tensor) -> Tracked:
         """Several tensors may have one key, as a shard and its gathered form do."""
-        self.by_tensor.setdefault(id(tensor), Tracked(key, tensor)).key = key
+        tracked = self.by_tensor.setdefault(id(tensor), Tracked(key, tensor))
+        tracked.key = key
+        return tracked
 
     def key_in_model(self, tensor: torch.Tensor) -> ParameterKey | None:
         tracked = self.by_tensor.get(id(tensor))

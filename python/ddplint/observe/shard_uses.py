@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import itertools
 import os
 import traceback
 from collections import defaultdict
@@ -37,10 +38,20 @@ class ShardUses:
         self._whole = WeakIdKeyDictionary()
         """The slot that each parameter had before it was sharded."""
         self._made_at = WeakIdKeyDictionary()
+        self._unsynced_at: Stack | None = None
         self._found: list[Fields] = []
 
     def install(self) -> None:
         registry.wrap("torch.optim:Optimizer.__init__", self._note_optimizer, "it may be made too early")
+        registry.wrap(
+            "torch.distributed.fsdp._fully_shard._fully_shard:FSDPModule.set_requires_gradient_sync",
+            self._set_sync,
+            "the line that turns the reduction off",
+        )
+
+    def _set_sync(self, choose: Any, module: Any, /, requires_gradient_sync: bool, **options: Any) -> None:
+        self._unsynced_at = None if requires_gradient_sync else here()
+        choose(module, requires_gradient_sync, **options)
 
     def _note_optimizer(self, construct: Any, optimizer: Any, /, *args: Any, **kwargs: Any) -> None:
         construct(optimizer, *args, **kwargs)
@@ -55,21 +66,23 @@ class ShardUses:
     def on_update(self, optimizer: Any) -> None:
         if not self.parameters.has_shards:
             return
-        uses: dict[tuple[str, Stack], list[ParameterKey]] = defaultdict(list)
+        uses: dict[tuple[str, Stack, Stack | None], list[ParameterKey]] = defaultdict(list)
         stack = here()
         with unobserved():
             for tensor in (tensor for group in optimizer.param_groups for tensor in group["params"]):
-                tracked, gradient = self.parameters.by_tensor.get(id(tensor)), tensor.grad
-                if gradient is None and (key := self._replaced(tensor)):
-                    uses["stale_update", stack].append(key)
-                elif gradient is not None and tracked and self.parameters.is_shard(tensor):
-                    facts = taint.facts(gradient)
-                    if facts.bits & taint.PARTIAL and facts.written_at:
-                        uses["local_scale", facts.written_at].append(tracked.key)
-        origin = self._made_at.get(optimizer)
+                if tensor.grad is None and (key := self._replaced(tensor)):
+                    uses["stale_update", stack, self._made_at.get(optimizer)].append(key)
+                if not self.parameters.is_shard(tensor):
+                    continue
+                key = self.parameters.by_tensor[id(tensor)].key
+                if self.cargo.is_unreduced(key):
+                    uses["unreduced", stack, self._unsynced_at].append(key)
+                facts = None if tensor.grad is None else taint.facts(tensor.grad)
+                if facts and facts.bits & taint.PARTIAL and facts.written_at:
+                    uses["local_scale", facts.written_at, None].append(key)
         self._found += (
             {"kind": kind, "parameters": keys, "stack": stack, "origin": origin}
-            for (kind, stack), keys in uses.items()
+            for (kind, stack, origin), keys in uses.items()
         )
 
     def _replaced(self, tensor: torch.Tensor) -> ParameterKey | None:
@@ -129,9 +142,11 @@ def _is_raise_statement(place: TracebackType) -> bool:
 
 
 def _arguments(error: BaseException) -> list[torch.Tensor]:
-    """The tensors that were given to the torch function which raised."""
-    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
-    call = next(
-        (each for each in reversed(list(frames)) if each.f_code is CallMode.__torch_function__.__code__), None
-    )
-    return taint.tensors_in((*call.f_locals["args"], *call.f_locals["kwargs"].values())) if call else []
+    """The tensors that the job gave to the torch function which raised. The library's own calls have none."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    for caller, call in reversed(list(itertools.pairwise(frames))):
+        if call.f_code is CallMode.__torch_function__.__code__:
+            is_jobs = not caller.f_code.co_filename.startswith(_LIBRARIES)
+            given = (*call.f_locals["args"], *call.f_locals["kwargs"].values())
+            return taint.tensors_in(given) if is_jobs and "result" not in call.f_locals else []
+    return []

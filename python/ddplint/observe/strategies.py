@@ -14,7 +14,7 @@ import torch.distributed as dist
 from torch import nn
 
 from ddplint.explore.protocol import Fields, Restart, WrapperKey
-from ddplint.observe import freed_storage, outputs, taint
+from ddplint.observe import outputs, taint
 from ddplint.observe.shard_uses import ShardUses
 from ddplint.observe.wrappers import Wrappers
 from ddplint.patches import registry
@@ -42,7 +42,7 @@ class Strategies:
             self._add,
             self._on_call,
         )
-        for part in (models, self.cargo, self.uses, freed_storage):
+        for part in (models, self.cargo, self.uses):
             part.install()
         for module in ("torch.distributed", "torch.distributed.distributed_c10d"):
             registry.wrap(f"{module}:init_process_group", self._join, "training by hand begins here")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import itertools
 from typing import Any
@@ -25,6 +26,11 @@ def install() -> None:
         "torch.distributed.fsdp._init_utils:_check_module_states_for_sync_module_states",
         lambda states: None,
         "it refuses tensors on the CPU",
+    )
+    registry.replace(
+        "torch.distributed.fsdp._flat_param:FlatParamHandle.to_cpu",
+        lambda handle: contextlib.nullcontext(),
+        "it would make no copy, and then free the original",
     )
 
 

@@ -37,6 +37,9 @@ def _plain_adam(compiled: type) -> type:
             known = {name: options[name] for name in _ADAM_OPTIONS if name in options}
             super().__init__(options.get("model_params", params), lr, **known)
 
+        def grad_scale_supported(self) -> bool:
+            return False
+
     Adam.__name__, Adam.__qualname__, Adam.__module__ = (
         compiled.__name__,
         compiled.__name__,

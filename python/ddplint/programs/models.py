@@ -56,7 +56,7 @@ class Models:
     def __init__(self) -> None:
         self.before_sharding: Callable[[nn.Module], None] = lambda module: None
         self.on_model: Callable[[Model], None] = lambda model: None
-        """A model is told again after a further part of it has been sharded."""
+        """A model is told again whenever a module has been made or sharded."""
         self.on_call: Callable[[nn.Module, Any, Any], None] = lambda module, args, kwargs: None
         self.is_watching = False
         self._alive: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
@@ -64,6 +64,7 @@ class Models:
         """By the module's id, the latest last. The module is held so that its id is not reused."""
         self._engines: set[int] = set()
         self._told: dict[int, nn.Module] = {}
+        """All the modules of the models. Calling any other, such as a loss, begins no forward."""
         self._depth = 0
 
     def install(self) -> None:
@@ -87,6 +88,7 @@ class Models:
     def _note_module(self, original: Any, module: nn.Module, /, *args: Any, **kwargs: Any) -> None:
         original(module, *args, **kwargs)
         self._alive[id(module)] = module
+        self._told.clear()  # It may become a part of a model.
 
     def _fully_shard(self, initialize: Any, state: Any, modules: Any, *args: Any, **kwargs: Any) -> None:
         for module in modules:
@@ -116,10 +118,9 @@ class Models:
         # A checkpoint calls modules again during the backward.
         if self._depth or torch_private.current_node() is not None:
             return call(module, *args, **kwargs)
-        if id(module) not in self._told and _has_state(module):
+        if not self._told:
             untraced(self.find)
-            self._told[id(module)] = module
-        if id(module) not in self._told or isinstance(module, DistributedDataParallel):
+        if id(module) not in self._told:
             return call(module, *args, **kwargs)
         if torch.is_grad_enabled():
             self.program.before_forward()
@@ -133,7 +134,7 @@ class Models:
             self.program.forward_depth -= 1
 
     def find(self) -> None:
-        """Tell of the models that are new, the sharded ones first."""
+        """Tell of all the models, the sharded ones first."""
         with unobserved():
             models = [model for root in self._roots() if (model := self._model_of(root))]
             for model in sorted(models, key=lambda each: each.sharding.strategy == BY_HAND):
@@ -143,7 +144,7 @@ class Models:
     def _roots(self) -> list[nn.Module]:
         alive = [module for key, module in list(self._alive.items()) if key not in self._engines]
         inner = {id(child) for module in alive for child in own_modules(module).values()}
-        return [module for module in alive if id(module) not in inner and id(module) not in self._told]
+        return [module for module in alive if id(module) not in inner]
 
     def _model_of(self, root: nn.Module) -> Model | None:
         inside = {id(module): module for module in root.modules()}
@@ -152,8 +153,3 @@ class Models:
         is_wrapped = any(isinstance(module, DistributedDataParallel) for module in inside.values())
         trains = any(parameter.requires_grad for parameter in root.parameters())
         return Model(root, Sharding()) if trains and not is_wrapped else None
-
-
-def _has_state(module: nn.Module) -> bool:
-    """A loss or a transform has none, and calling it begins no forward."""
-    return next(module.parameters(), None) is not None

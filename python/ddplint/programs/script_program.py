@@ -57,7 +57,8 @@ class ScriptProgram(Program):
         self._optimizers.add(optimizer)
 
     def on_wrap(self, model: nn.Module) -> None:
-        self._models.append(model)
+        if all(model is not known for known in self._models):
+            self._models.append(model)
         self.start()
 
     def start(self) -> None:

@@ -167,7 +167,8 @@ class Devices:
 
 def _placed(result: torch.Tensor, place: int | None, source: Any) -> torch.Tensor:
     facts = taint.facts(result)
-    if result is source and None not in (place, facts.device) and place != facts.device:
+    # Where the source's place is not known, `cpu()` must not make the source itself count as the host's.
+    if result is source and place not in (None, facts.device) and (facts.device is not None or place == HOST):
         result, before = result.clone(), facts  # A real transfer is a copy.
         facts = taint.facts(result)
         facts.watch, facts.is_fixed = before.watch, before.is_fixed

@@ -61,6 +61,15 @@ def script(setup: Setup) -> Iterator[Line]:
     yield at_most("`run` on a `Trainer` LoRA fine-tune, 7B", "the floor", ours, floor, 3)
 
 
+def sharded(setup: Setup) -> Iterator[Line]:
+    file, work = WORKLOADS / "fsdp_70b.py", "`run` on a 70B Llama under FSDP2, 64 ranks"
+    command: Measured = [DDPLINT, "run", "--no-cache", "--nnodes=8", "--nproc-per-node=8", file], CLEAN
+    ours, floor = alternate([command, baseline("floor", file)], setup.rounds)
+    yield at_most(work, "the floor", ours, floor, 4)
+    memory = total_megabytes(*command)
+    yield Line(work, "its memory", f"{memory:.0f} MB", "at most 2048 MB", memory <= 2048)
+
+
 def cache(setup: Setup) -> Iterator[Line]:
     file = WORKLOADS / "gpt2.py"
     cached = _check("--cache-dir", setup.folder / "cache", file), CLEAN
@@ -132,6 +141,7 @@ ROWS: dict[str, Callable[[Setup], Iterator[Line]]] = {
     "launch": launches.whole,
     "watch": launches.watch,
     "crash": launches.crash,
+    "sharded": sharded,
     "cache": cache,
     "many": many_jobs,
     "nodes": nodes,

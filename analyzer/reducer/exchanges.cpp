@@ -262,12 +262,9 @@ std::optional<Failure> matchExchanges(const Graph &graph,
                                       OpenCalls &open, bool is_last_step) {
   std::optional<Failure> failure = Matcher(graph, sequences).match(open, is_last_step);
   const auto carries_any = [](const auto &each) { return each && !each->call.carries.empty(); };
-  if (!failure || failure->kind == Failure::Kind::rejected_call)
-    return failure;
-  if (const auto *waiting = llvm::find_if(failure->waiting, carries_any);
-      waiting != failure->waiting.end())
-    if (auto culprits = oneSidedParameters(sequences[failure->rank], sequences[failure->other],
-                                           (*waiting)->call.group);
+  if (failure && failure->kind != Failure::Kind::rejected_call &&
+      llvm::any_of(failure->waiting, carries_any))
+    if (auto culprits = oneSidedParameters(sequences[failure->rank], sequences[failure->other]);
         !culprits.empty())
       failure->culprits = std::move(culprits);
   return failure;

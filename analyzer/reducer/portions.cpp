@@ -6,10 +6,10 @@
 namespace ddplint {
 namespace {
 
-std::set<Id> carried(llvm::ArrayRef<Exchange> sequence, const std::string &group, bool gathered) {
+std::set<Id> carried(llvm::ArrayRef<Exchange> sequence, bool gathered) {
   std::set<Id> parameters;
   for (const Exchange &exchange : sequence)
-    if (exchange.call.group == group && (exchange.call.operation == "all_gather") == gathered)
+    if ((exchange.call.operation == "all_gather") == gathered)
       for (const Portion &portion : exchange.call.carries)
         parameters.insert(portion.parameter);
   return parameters;
@@ -33,12 +33,12 @@ std::vector<Culprit> mixedParameters(const Collective &first, const Collective &
 }
 
 std::vector<Culprit> oneSidedParameters(llvm::ArrayRef<Exchange> first,
-                                        llvm::ArrayRef<Exchange> second, const std::string &group) {
+                                        llvm::ArrayRef<Exchange> second) {
   std::vector<Culprit> culprits;
   std::set<Id> blamed;
   for (const bool gathered : {true, false}) {
-    const std::set<Id> mine = carried(first, group, gathered);
-    const std::set<Id> theirs = carried(second, group, gathered);
+    const std::set<Id> mine = carried(first, gathered);
+    const std::set<Id> theirs = carried(second, gathered);
     std::vector<Id> one_sided;
     if (!mine.empty() && !theirs.empty())
       std::ranges::set_symmetric_difference(mine, theirs, std::back_inserter(one_sided));

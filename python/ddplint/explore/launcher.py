@@ -17,7 +17,7 @@ from ddplint.host.dependencies import dependencies
 from ddplint.observe import branches, job_rank
 from ddplint.observe.python_draws import PythonDraws
 from ddplint.patches import stand_ins
-from ddplint.programs.preload import preload
+from ddplint.programs.preload import preload, preload_sharding
 
 
 def capture_all(jobs: list[Job], folder: Path, timeout: float) -> None:
@@ -27,6 +27,7 @@ def capture_all(jobs: list[Job], folder: Path, timeout: float) -> None:
     draws.install()
     stand_ins.install()
     preload([job.target for job in jobs])
+    preload_sharding({job.sharding for job in jobs})
     gc.freeze()
     gc.enable()
 

@@ -149,6 +149,10 @@ class Cargo:
             if whole.tensor.requires_grad:
                 self.parameters.node(whole)
 
+    def unreduced(self) -> list[ParameterKey]:
+        with unobserved():
+            return list(filter(self.is_unreduced, self._members))
+
     def is_unreduced(self, key: ParameterKey) -> bool:
         """Whether FSDP2 has a gradient of the whole parameter that no collective has taken."""
         member = self._members.get(key)

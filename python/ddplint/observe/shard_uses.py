@@ -95,6 +95,11 @@ class ShardUses:
             return None
         return self.cargo.key_of(slot)
 
+    def on_last_backward(self) -> None:
+        """A job needs no optimizer: the end of its step counts as an update."""
+        if keys := self.cargo.unreduced():
+            self._found.append({"kind": "unreduced", "parameters": keys, "origin": self._unsynced_at})
+
     def take(self) -> list[Fields]:
         found, self._found = self._found, []
         return found

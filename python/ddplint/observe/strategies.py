@@ -94,7 +94,9 @@ class Strategies:
                     taint.add(tensor, taint.DATA | taint.LOCAL)
 
     def before_report(self) -> None:
-        """The graph needs a wrapper, also where no module was called."""
+        if self.program.has_own_steps:
+            self.uses.on_last_backward()
+        # The graph needs a wrapper, also where no module was called.
         if self.models.is_watching and not self._fields:
             self.models.find()
             if not self.wrappers.fields:

@@ -9,7 +9,7 @@ import importlib.machinery
 import os
 
 from ddplint.observe.branches import parse
-from ddplint.patches.torch_private import SLOW_IMPORTS
+from ddplint.patches.torch_private import COMPILER, SLOW_IMPORTS
 from ddplint.programs.job import split_target
 from ddplint.programs.library import request
 
@@ -49,6 +49,14 @@ def preload(targets: list[str]) -> None:
                         imported = importlib.import_module(module)
                         for name in names:
                             getattr(imported, name, None)
+
+
+def preload_sharding(strategies: set[str]) -> None:
+    """Of the `--strategy` of each job. The libraries take seconds, which every rank would spend again."""
+    for strategy in filter(None, strategies):
+        with contextlib.suppress(ImportError):  # The job will report it.
+            importlib.import_module(COMPILER)
+            importlib.import_module("deepspeed" if strategy.startswith("zero") else "torch.distributed.fsdp")
 
 
 def _names_in(tree: ast.Module) -> set[str]:

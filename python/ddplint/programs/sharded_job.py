@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import nn
 
 from ddplint.job_error import JobError
@@ -33,8 +34,9 @@ def shard(model: nn.Module, step: Step, strategy: str) -> tuple[Any, Step]:
         return FullyShardedDataParallel(
             model, auto_wrap_policy=policy, use_orig_params=True, device_id=device
         ), step
+    mesh = dist.init_device_mesh("cuda", (dist.get_world_size(),))
     for unit in (*units, model):
-        fully_shard(unit)
+        fully_shard(unit, mesh=mesh)
     return _LikeDdp(model), step
 
 

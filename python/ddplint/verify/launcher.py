@@ -19,7 +19,7 @@ from ddplint.host.ledger import Ledger
 from ddplint.observe.python_draws import PythonDraws
 from ddplint.patches import stand_ins
 from ddplint.patches.torch_private import COMPILER
-from ddplint.programs.preload import preload
+from ddplint.programs.preload import preload, preload_sharding
 from ddplint.verify import script_command
 from ddplint.verify.channel import Channel, pauses
 from ddplint.verify.cluster import Cluster
@@ -45,6 +45,7 @@ def run_all(plan: Plan, folder: Path) -> None:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
         importlib.import_module(COMPILER)  # DDP's constructor would, in every rank.
         preload(list({run.target: None for run in forked if run.kind == "job"}))
+        preload_sharding({run.sharding for run in forked})
     gc.freeze()
     for index, run in enumerate(plan.runs):
         work = functools.partial(_make_run, plan, index, cluster, draws)

@@ -1,0 +1,110 @@
+"""FSDP, DeepSpeed and reductions written by hand. The DeepSpeed tests are skipped where it is absent."""
+
+import importlib.util
+import json
+
+import pytest
+
+from check.running import check, ddplint, shown_lines, write_jobs
+from script.running import SCRIPTS, run
+
+SHARDED = SCRIPTS / "sharded.py"
+STALL, MIXED, RAISES = "stall", "mixed_parameters", "rejected_call"
+STRATEGIES = ("fsdp1", "fsdp2", "zero1", "zero2", "zero3")
+TABLE = {  # As in docs/sharding.md.
+    "": ("ok", "ok", "ok", "ok", "ok"),
+    "skipped_parameter": ("ok", STALL, STALL, STALL, STALL),
+    "other_parameter": ("ok", MIXED, MIXED, MIXED, MIXED),
+    "skipped_unit": (STALL, STALL, STALL, STALL, STALL),
+    "other_unit": (MIXED, MIXED, MIXED, MIXED, RAISES),
+    "two_checkpoints": ("ok", "unreduced-gradient", "ok", RAISES, RAISES),
+    "past_the_root": (RAISES, RAISES, "ok", "ok", "ok"),
+}
+JOB = f"""
+import sys, torch
+sys.path.insert(0, {str(SCRIPTS)!r})
+from sharded import Model, loss_of
+def job():
+    model = Model(8, FAULT)
+    return model, lambda wrapper: loss_of(wrapper, model, torch.randn(6, 4))
+"""
+
+
+def need(strategy):
+    if strategy.startswith("zero") and not importlib.util.find_spec("deepspeed"):
+        pytest.skip("DeepSpeed is not installed")
+
+
+def write_faults(folder, faults):
+    return write_jobs(folder, {f"job_{fault}": f"FAULT = {fault!r}" for fault in faults}, JOB)
+
+
+def kind(failure):
+    return STALL if failure in ("hang", "collective_mismatch") else failure
+
+
+def shows(report, fault):
+    return any(line.endswith(f"# {fault}") for line in shown_lines(report["findings"][0]))
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_each_cell_of_the_table_is_predicted(strategy, tmp_path):
+    need(strategy)
+    reports = check(write_faults(tmp_path, TABLE), "--strategy", strategy)
+    for (fault, row), report in zip(TABLE.items(), reports.values(), strict=True):
+        assert "error" not in report, (fault, report["error"])
+        verdict, rules = report["verdicts"]["default"], [each["rule"] for each in report["findings"]]
+        found = [*map(kind, verdict["failures"]), *rules, verdict["result"]][0]
+        assert (fault, report["strategy"], found) == (fault, strategy, row[STRATEGIES.index(strategy)])
+        if found in (STALL, MIXED):
+            assert shows(report, fault), fault
+            assert "find_unused" not in report["findings"][0]["help"]
+
+
+def test_real_ranks_mix_up_two_units(tmp_path):
+    done = ddplint(
+        "verify", "--strategy=fsdp2", "--output-format=json", *write_faults(tmp_path, ["other_unit"])
+    )
+    observed = json.loads(done.stdout)["targets"][0]["observed"]["default"]
+    assert (done.returncode, observed["status"], observed["outcome"]) == (1, "confirmed", MIXED)
+
+
+@pytest.mark.parametrize(
+    ("strategy", "fault", "rule"),
+    [
+        ("fsdp1", "local_clip", "shard-used-as-whole"),
+        ("fsdp2", "lone_preview", "divergent-collective"),
+        ("by_hand", "other_unit", "rank-dependent-parameter"),
+        ("zero2", "other_parameter", "rank-dependent-parameter"),
+    ],
+)
+def test_a_script_with_hollow_weights_has_its_one_fault(strategy, fault, rule, tmp_path):
+    need(strategy)
+    code, report = run(SHARDED, strategy, "--width=512", f"--fault={fault}", cwd=tmp_path)
+    assert (code, report["strategy"]) == (1, strategy)
+    assert {finding["rule"] for finding in report["findings"]} == {rule}
+    assert shows(report, fault)
+
+
+def test_a_unit_that_one_rank_skips_is_merged_into_its_parent(tmp_path):
+    job = tmp_path / "job.py"
+    job.write_text(
+        """
+import torch, torch.distributed as dist
+from torch.distributed.fsdp import fully_shard
+class Captioner(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.vision, self.text = torch.nn.Linear(6, 4), torch.nn.Linear(4, 4)
+    def forward(self, words, image):
+        return self.text(words if image is None else words + self.vision(image))
+def job():
+    model = Captioner()
+    fully_shard(model.vision)
+    fully_shard(model)
+    return model, lambda model: model(torch.ones(4), torch.ones(6) if dist.get_rank() else None).sum()
+"""
+    )
+    assert ddplint("check", "--fix", "--unsafe-fixes", job).returncode == 0
+    assert "fully_shard(model.vision)" not in job.read_text()
+    assert "model.set_reduce_scatter_unused_params(True)" in job.read_text()

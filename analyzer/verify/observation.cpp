@@ -102,6 +102,11 @@ private:
   /// One rank's trouble makes its peers fail too, so the order here is from cause to effect.
   Cause findOutcome() {
     const auto &ranks = account_.ranks;
+    // ZeRO-3 notices some mix-ups itself, but only in a later step.
+    if (account_.mixing && llvm::all_of(ranks, [&](const RankAccount &rank) {
+          return rank.step > account_.mixing->step;
+        }))
+      return mixUp(*account_.mixing);
     for (std::size_t rank = 0; rank < ranks.size(); ++rank)
       if (const auto &raised = ranks[rank].raised)
         if (const auto kind = failureOf(*raised)) {
@@ -127,14 +132,8 @@ private:
                    Cause::circumstances);
     if (account_.end != End::finished)
       return stall(name(Kind::hang), account_.end == End::idle ? Cause::job : Cause::ddp);
-    if (const auto &mixing = account_.mixing) {
-      seen_.outcome = name(Kind::mixed_parameters);
-      seen_.step = mixing->step;
-      seen_.notes = {{mixing->places.empty() ? Place() : mixing->places.front(),
-                      "one " + mixing->operation + " had `" +
-                          llvm::join(mixing->parameters, "` and `") + "` in the same place"}};
-      return Cause::ddp;
-    }
+    if (account_.mixing)
+      return mixUp(*account_.mixing);
     for (const StepAudit &audit : account_.audits)
       if (!audit.differs.empty()) {
         seen_.outcome = name(Kind::silent_divergence);
@@ -179,6 +178,15 @@ private:
     seen_.step = account_.ranks[rank].step;
     llvm::append_range(seen_.notes, describeRank(account_, rank));
     return cause;
+  }
+
+  Cause mixUp(const Mixing &mixing) {
+    seen_.outcome = name(Kind::mixed_parameters);
+    seen_.step = mixing.step;
+    seen_.notes = {{mixing.places.empty() ? Place() : mixing.places.front(),
+                    "one " + mixing.operation + " had `" +
+                        llvm::join(mixing.parameters, "` and `") + "` in the same place"}};
+    return Cause::ddp;
   }
 
   Cause stall(std::string outcome, Cause cause) {

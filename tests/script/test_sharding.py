@@ -16,7 +16,7 @@ TABLE = {  # As in docs/sharding.md.
     "skipped_parameter": ("ok", STALL, STALL, STALL, STALL),
     "other_parameter": ("ok", MIXED, MIXED, MIXED, MIXED),
     "skipped_unit": (STALL, STALL, STALL, STALL, STALL),
-    "other_unit": (MIXED, MIXED, MIXED, MIXED, RAISES),
+    "other_unit": (MIXED, MIXED, MIXED, MIXED, MIXED),
     "two_checkpoints": ("ok", "unreduced-gradient", "ok", RAISES, RAISES),
     "past_the_root": (RAISES, RAISES, "ok", "ok", "ok"),
 }

@@ -115,13 +115,15 @@ class ShardUses:
             last = last.tb_next
         if last is None:
             return None
-        origin, arguments = None, _arguments(error)
+        arguments = _arguments(error)
         if last.tb_frame.f_code.co_filename.startswith(_LIBRARIES) and _is_raise_statement(last):
             origin = "sharding"
         elif _mixes_with_dtensor(arguments) or any(map(self._is_ungathered, arguments)):
             origin = "shard"
+        else:
+            return None
         message = f"{type(error).__name__}: {error}".strip().splitlines()[0]
-        return origin and {"type": "raise", "origin": origin, "message": message, "stack": stack_of(error)}
+        return {"type": "raise", "origin": origin, "message": message, "stack": stack_of(error)}
 
     def _is_ungathered(self, tensor: torch.Tensor) -> bool:
         """FSDP1 leaves a flat piece or a view of its shard in the module, and ZeRO-3 an empty tensor."""

@@ -16,12 +16,13 @@ _ADAM_OPTIONS = ("lr", "betas", "eps", "weight_decay", "amsgrad")
 
 def install() -> None:
     os.environ["DS_ACCELERATOR"] = "cpu"
-    for name, answer in {
+    answers: dict[str, Any] = {
         "device_count": lambda accelerator: devices.visible(),
         "is_fp16_supported": lambda accelerator: True,
         "current_device_name": lambda accelerator: devices.some_type,
-        "device_name": lambda accelerator, index=None: devices.some_type,
-    }.items():
+        "device_name": lambda accelerator, device_index=None: devices.some_type,
+    }
+    for name, answer in answers.items():
         registry.replace(
             f"deepspeed.accelerator.cpu_accelerator:CPU_Accelerator.{name}", answer, "it stands in for a GPU"
         )

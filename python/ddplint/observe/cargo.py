@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -38,6 +38,9 @@ class Cargo:
     def __init__(self, parameters: Parameters) -> None:
         self.parameters = parameters
         self.follows_gradients = False
+        self.on_copy: Callable[[Any, ParameterKey, torch.Tensor], None] = lambda group, key, shard: None
+        """The other ranks of that process group hold this shard too."""
+        self._shards: list[torch.Tensor] = []
         self._keys: dict[tuple[int, str], ParameterKey] = {}
         self._members: dict[ParameterKey, Any] = {}
         """FSDP2's own record of each parameter."""
@@ -103,6 +106,9 @@ class Cargo:
     def of(self, call: Call) -> list[Portion]:
         """Ask once for each call: the tensors that it overwrites lose their labels."""
         if self._unit is not None:
+            for portion, shard in zip(self._unit, self._shards, strict=False):
+                if call.operation == "all_reduce":
+                    self.on_copy(call.process_group, portion.parameter, shard)
             return self._unit
         if not self.follows_gradients:
             return []
@@ -119,7 +125,9 @@ class Cargo:
         return found
 
     @contextlib.contextmanager
-    def _sending(self, members: Iterable[tuple[Slot, int]]) -> Iterator[None]:
+    def _sending(self, members: Iterable[tuple[Slot, int]], shards: list[torch.Tensor]) -> Iterator[None]:
+        """`shards` are the rank's own: one for each member, or one for all."""
+        self._shards = shards
         known = [(key, size) for slot, size in members if (key := self.key_of(slot))]
         ends = itertools.accumulate(size for _, size in known)
         self._unit = [Portion(end - size, end, key) for (key, size), end in zip(known, ends, strict=True)]
@@ -129,15 +137,16 @@ class Cargo:
             self._unit = None
 
     def _send_fsdp2(self, send: Any, members: Any, *args: Any, **kwargs: Any) -> Any:
-        with self._sending((_slot_of(each), each._orig_size.numel()) for each in members):
+        sizes = ((_slot_of(each), each._orig_size.numel()) for each in members)
+        with self._sending(sizes, [each._sharded_param_data for each in members]):
             return send(members, *args, **kwargs)
 
     def _gather_fsdp1(self, gather: Any, handle: Any, *args: Any, **kwargs: Any) -> Any:
-        with self._sending(_members(handle.flat_param)):
+        with self._sending(_members(handle.flat_param), []):
             return gather(handle, *args, **kwargs)
 
     def _reduce_fsdp1(self, reduce: Any, state: Any, handle: Any) -> None:
-        with self._sending(_members(handle.flat_param)):
+        with self._sending(_members(handle.flat_param), [handle.flat_param._local_shard]):
             reduce(state, handle)
 
     def _unshard(self, initialize: Any, member: Any) -> None:

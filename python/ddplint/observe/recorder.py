@@ -69,10 +69,8 @@ class Recorder:
         if tensor.grad_fn is not None or not tensor.requires_grad:
             return tensor.grad_fn
         tracked = self.parameters.find(tensor)
-        if tracked and self.parameters.is_shard(
-            tensor
-        ):  # An accumulator made now could have a shard's shape.
-            return tracked.node
+        if tracked and self.parameters.is_shard(tensor):
+            return tracked.node  # An accumulator that was made now could have the shape of a shard.
         return self.parameters.node(tracked) if tracked else None
 
     def nodes_of(self, tensors: Iterable[Any]) -> list[Any]:

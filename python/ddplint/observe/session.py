@@ -32,6 +32,7 @@ from ddplint.observe.python_draws import PythonDraws
 from ddplint.observe.recorder import Recorder
 from ddplint.observe.repeats import Repeats
 from ddplint.observe.roles import RoleTests
+from ddplint.observe.shard_copies import ShardCopies
 from ddplint.observe.sites import is_machinery, is_user_code
 from ddplint.observe.strategies import Strategies
 from ddplint.observe.trained_state import TrainedState
@@ -98,6 +99,7 @@ class Session:
         for part in (self.world, self.assignments, self.wrappers, self.runs, lightning, threads):
             part.install()
         self.strategies.install(program)
+        self.gradients.cargo.on_copy = ShardCopies(self.wrappers, self.state.replicas).note
         self.strategies.on_forward = self._on_forward
         self.runs.on_unrecorded = self.strategies.on_early_backward
         workers.install()

@@ -31,6 +31,7 @@ class ShardCopies:
             self._first_values[group, parameter] = piece, history.digest(shard)
         piece, digest = self._first_values[group, parameter]
         self.replicas.add(piece, "start", digest)
+        self.replicas.add(piece, "end", digest)
 
     def _sharded_at(self, parameter: ParameterKey) -> Stack:
         every = self.wrappers.fields.values()

@@ -1,5 +1,6 @@
 #include "audit.h"
 
+#include <limits>
 #include <stdexcept>
 #include <string>
 
@@ -35,7 +36,10 @@ std::vector<std::uint8_t> Audit::compare(std::span<const std::uint64_t> digests,
   std::vector<std::int64_t> values;
   for (std::size_t index = 0; index < digests.size(); ++index) {
     const auto digest = static_cast<std::int64_t>(digests[index]);
-    values.insert(values.end(), {digest, ~digest, hooks[index], ~hooks[index]});
+    if (hooks[index] == kOutsideGroup)
+      values.insert(values.end(), kValuesEach, std::numeric_limits<std::int64_t>::min());
+    else
+      values.insert(values.end(), {digest, ~digest, hooks[index], ~hooks[index]});
   }
   if (!values.empty())
     device_->maxReduce(values);

@@ -10,6 +10,9 @@ namespace ddplint::runtime {
 /// The bits of what the ranks found about one parameter in one step.
 enum Finding : std::uint8_t { kDiffers = 1, kUnusedSomewhere = 2, kUnusedEverywhere = 4 };
 
+/// In place of a count of hooks: this rank is not in the group that shares the parameter.
+inline constexpr std::int64_t kOutsideGroup = -2;
+
 class Audit {
 public:
   explicit Audit(std::unique_ptr<Device> device) : device_(std::move(device)) {}

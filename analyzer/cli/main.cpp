@@ -170,9 +170,10 @@ void addVerifyOptions(CLI::App &command, VerifyOptions &options) {
   command.add_option("--steps", options.steps, "Steps in a run; a witness may need more")
       ->check(CLI::Range(3, 1'000'000))
       ->capture_default_str();
-  command.add_option("--ranks", options.launch.ranks, "Ranks to start, unless under torchrun")
-      ->check(CLI::Range(2, 1024))
-      ->capture_default_str();
+  command
+      .add_option("--ranks", options.launch.ranks,
+                  "Ranks to start; by default those of the launch, up to 8")
+      ->check(CLI::Range(2, 1024));
   command.add_option("--backend", options.launch.backend, "auto is NCCL if there is a GPU")
       ->check(CLI::IsMember({"auto", "nccl", "gloo"}))
       ->capture_default_str();

@@ -40,6 +40,19 @@ std::string describeProgress(const std::vector<const RunPlan *> &plans, const Sa
          plans[done]->target + " under " + name(plans[done]->setting);
 }
 
+std::string whyNotRunnable(const LoadedTarget &loaded) {
+  if (!loaded.graph)
+    return loaded.error;
+  if (loaded.kind == TargetKind::graph)
+    return "a saved graph cannot be run; name its job";
+  if (const Coverage &coverage = loaded.graph->coverage; coverage.launch > 1)
+    return "the prediction is for launch " + std::to_string(coverage.launch) + " of the " +
+           std::to_string(coverage.launches) +
+           " that the command makes, and only a first launch can be replayed; verify a command "
+           "that makes that launch alone";
+  return "";
+}
+
 class Verifier {
 public:
   explicit Verifier(const VerifyOptions &options)
@@ -85,15 +98,15 @@ private:
                                                         : "job",
             .options = project_.targets[target].options,
             .overlay = loaded.overlay,
+            .ranks =
+                options_.launch.ranks > 0 ? options_.launch.ranks : ranksToRun(loaded.graph->world),
             .steps = options_.steps};
   }
 
   void plan(std::size_t target, std::vector<PlannedRun> &runs) {
     const LoadedTarget &loaded = loaded_[target];
-    if (!loaded.graph || loaded.kind == TargetKind::graph) {
-      reports_.push_back(
-          {.target = loaded.target,
-           .error = loaded.graph ? "a saved graph cannot be run; name its job" : loaded.error});
+    if (std::string error = whyNotRunnable(loaded); !loaded.graph || !error.empty()) {
+      reports_.push_back({.target = loaded.target, .error = std::move(error)});
       return;
     }
     const Analysis analysis = analyse(*loaded.graph);
@@ -110,12 +123,13 @@ private:
       }
   }
 
-  /// All runs of one interpreter go to one process, which then imports torch once.
+  /// All runs of one interpreter and size go to one process, which then imports torch once.
   void launchAll(std::vector<PlannedRun> &runs) const {
-    std::map<std::string, std::vector<PlannedRun *>> batches;
+    std::map<std::pair<std::string, int>, std::vector<PlannedRun *>> batches;
     for (PlannedRun &run : runs)
-      batches[run.plan.options.python].push_back(&run);
-    for (const auto &[python, batch] : batches) {
+      batches[{run.plan.options.python, run.plan.ranks}].push_back(&run);
+    for (const auto &[key, batch] : batches) {
+      const std::string &python = key.first;
       std::vector<const RunPlan *> plans;
       for (const PlannedRun *run : batch)
         plans.push_back(&run->plan);

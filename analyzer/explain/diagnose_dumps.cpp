@@ -1,5 +1,6 @@
 #include "explain/diagnose_dumps.h"
 
+#include "explain/dump_groups.h"
 #include "explain/rank_states.h"
 #include "explain/wording.h"
 #include "report/text.h"
@@ -12,13 +13,6 @@
 namespace ddplint::explain {
 namespace {
 
-constexpr const char *kDefaultGroup = "0";
-
-/// One rank's part in one process group.
-struct Member {
-  std::span<const Issued> issued;
-  std::int64_t last = 0; ///< The number of the last collective that it issued.
-};
 using Members = std::map<int, Member>;
 
 /// What is wrong in one process group.
@@ -30,39 +24,9 @@ struct Fault {
   std::int64_t time = 0;
   Ranks ranks;
   Diagnosis diagnosis;
+  std::map<int, std::int64_t> issued_at; ///< For each rank that waits, by its own clock.
+  bool holds_all = false; ///< Every member has issued it, and none has seen it finish.
 };
-
-bool belongs(const LogFacts &facts, const std::string &group, int rank) {
-  const auto listed = facts.members.find(group);
-  return group == kDefaultGroup || (listed != facts.members.end() && listed->second.contains(rank));
-}
-
-/// A member whose dump no longer reaches back to this group is left out.
-Members membersOf(const LogFacts &facts, const std::string &group) {
-  Members members;
-  for (const auto &[rank, dump] : facts.dumps) {
-    if (const auto found = dump.groups.find(group); found != dump.groups.end())
-      members[rank] = {found->second, found->second.back().sequence};
-    else if (dump.is_whole && belongs(facts, group, rank))
-      members[rank] = {};
-    else if (group == kDefaultGroup && dump.last_in_default_group)
-      members[rank] = {{}, *dump.last_in_default_group};
-  }
-  return members;
-}
-
-std::vector<int> ranksWithoutDump(const LogFacts &facts, const std::string &group) {
-  std::vector<int> absent;
-  if (facts.dumps.contains(kUnknownRank))
-    return absent;
-  int highest = facts.dumps.rbegin()->first;
-  for (const auto &[name, ranks] : facts.members)
-    highest = std::max(highest, *ranks.rbegin());
-  for (int rank = 0; rank <= highest; ++rank)
-    if (!facts.dumps.contains(rank) && belongs(facts, group, rank))
-      absent.push_back(rank);
-  return absent;
-}
 
 const Issued *issuedAt(const Member &member, std::int64_t sequence) {
   const auto found = std::ranges::lower_bound(member.issued, sequence, {}, &Issued::sequence);
@@ -88,6 +52,7 @@ Fault faultAt(Fault::Kind kind, const std::string &group, const Members &members
     if (const Issued *issued = issuedAt(member, sequence)) {
       fault.ranks[rank] = waitingIn(*issued, group);
       fault.time = std::max(fault.time, issued->time);
+      fault.issued_at[rank] = issued->time;
     } else if (member.last < sequence) {
       fault.ranks[rank] = {.group = group, .enqueued = member.last};
     }
@@ -128,6 +93,17 @@ std::string awaitedInWords(const Fault &fault) {
   return progress.operation + " #" + std::to_string(progress.sequence.value_or(0));
 }
 
+/// Whether the ranks behind have run collectives, but none from the line where the others wait.
+bool isOnlyCalledAhead(const Fault &fault, const Members &members) {
+  const LogPlace &line = fault.ranks.at(ranksThat(fault, true).front()).call.place;
+  return !line.file.empty() && llvm::all_of(ranksThat(fault, false), [&](int rank) {
+    const std::span<const Issued> issued = members.at(rank).issued;
+    return !issued.empty() && llvm::none_of(issued, [&](const Issued &each) {
+      return each.collective->call.place == line;
+    });
+  });
+}
+
 std::optional<Fault> unevenProgress(const std::string &group, const Members &members) {
   std::int64_t lowest = members.begin()->second.last, highest = lowest;
   for (const auto &[rank, member] : members) {
@@ -144,17 +120,21 @@ std::optional<Fault> unevenProgress(const std::string &group, const Members &mem
     return std::nullopt;
   Fault fault = faultAt(Fault::Kind::uneven, group, members, *awaited);
   const std::vector<int> ahead = ranksThat(fault, true), behind = ranksThat(fault, false);
-  fault.diagnosis.suspects = ahead.size() < behind.size() ? ahead : behind;
+  const bool is_extra = ahead.size() == behind.size() && isOnlyCalledAhead(fault, members);
+  fault.diagnosis.suspects = ahead.size() < behind.size() || is_extra ? ahead : behind;
   fault.diagnosis.message = ranksInWords(behind) + " never issued " + awaitedInWords(fault) +
                             ", in which " + ranksInWords(ahead) + " waited";
   fault.diagnosis.notes = {ranksInWords(ahead) + " got " +
                            (ahead.size() > 1 && highest - lowest > 1 ? "up to " : "") +
                            counted(highest - lowest, "collective") + " ahead"};
+  if (is_extra)
+    fault.diagnosis.notes.push_back("the record of " + ranksInWords(behind) +
+                                    " has no collective from that line");
   return fault;
 }
 
-std::optional<Fault> unfinishedEverywhere(const LogFacts &facts, const std::string &group,
-                                          const Members &members) {
+std::optional<Fault> unfinishedEverywhere(const DumpedGroup &group) {
+  const Members &members = group.members;
   std::optional<std::int64_t> awaited;
   for (const auto &[rank, member] : members)
     for (const Issued &issued : member.issued)
@@ -162,10 +142,14 @@ std::optional<Fault> unfinishedEverywhere(const LogFacts &facts, const std::stri
         awaited = std::min(issued.sequence, awaited.value_or(issued.sequence));
   if (!awaited)
     return std::nullopt;
-  Fault fault = faultAt(Fault::Kind::unfinished, group, members, *awaited);
+  Fault fault = faultAt(Fault::Kind::unfinished, group.name, members, *awaited);
+  fault.holds_all = llvm::all_of(members, [&](const auto &member) {
+    const Issued *issued = issuedAt(member.second, *awaited);
+    return issued != nullptr && issued->state == Issued::State::pending;
+  });
   Diagnosis &diagnosis = fault.diagnosis;
   diagnosis.message = awaitedInWords(fault) + " did not finish";
-  const std::vector<int> absent = ranksWithoutDump(facts, group);
+  const std::vector<int> &absent = group.without_dump;
   // When most dumps are absent, these are more likely those of one node.
   if (!absent.empty() && absent.size() <= members.size()) {
     diagnosis.suspects = absent;
@@ -177,22 +161,33 @@ std::optional<Fault> unfinishedEverywhere(const LogFacts &facts, const std::stri
   return fault;
 }
 
+/// A host queues collectives ahead of its GPU, so the hosts get unevenly far past one that is
+/// stuck.
+bool isQueuedBehind(const Fault &later, const Fault &stuck) {
+  return later.kind == Fault::Kind::uneven && stuck.holds_all &&
+         llvm::all_of(later.ranks, [&](const auto &each) {
+           const auto since = stuck.issued_at.find(each.first);
+           return since != stuck.issued_at.end() &&
+                  (!each.second.waiting || since->second < later.issued_at.at(each.first));
+         });
+}
+
 std::vector<Fault> faultsInDumps(const LogFacts &facts) {
-  std::set<std::string> groups;
-  for (const auto &[rank, dump] : facts.dumps)
-    for (const auto &[group, issued] : dump.groups)
-      groups.insert(group);
-  std::vector<Fault> faults;
-  for (const std::string &group : groups) {
-    const Members members = membersOf(facts, group);
-    std::optional<Fault> fault = firstMismatch(group, members);
+  std::vector<Fault> found;
+  for (const DumpedGroup &group : groupsInDumps(facts)) {
+    std::optional<Fault> fault = firstMismatch(group.name, group.members);
+    std::optional<Fault> unfinished = unfinishedEverywhere(group);
+    if (!fault && !(unfinished && unfinished->holds_all))
+      fault = unevenProgress(group.name, group.members);
     if (!fault)
-      fault = unevenProgress(group, members);
-    if (!fault)
-      fault = unfinishedEverywhere(facts, group, members);
+      fault = std::move(unfinished);
     if (fault)
-      faults.push_back(std::move(*fault));
+      found.push_back(std::move(*fault));
   }
+  std::vector<Fault> faults;
+  for (const Fault &fault : found)
+    if (llvm::none_of(found, [&](const Fault &other) { return isQueuedBehind(fault, other); }))
+      faults.push_back(fault);
   std::ranges::stable_sort(faults, {}, [](const Fault &f) { return std::pair(f.kind, f.time); });
   return faults;
 }
@@ -275,7 +270,7 @@ std::string describeDumps(const LogFacts &facts) {
   ranks.reserve(facts.dumps.size());
   for (const auto &[rank, dump] : facts.dumps)
     ranks.push_back(rank);
-  const std::vector<int> absent = ranksWithoutDump(facts, kDefaultGroup);
+  const std::vector<int> absent = ranksWithoutDump(facts);
   return "read the Flight Recorder's record of " + ranksInWords(ranks) +
          (absent.empty() ? "" : "; there is none of " + ranksInWords(absent));
 }

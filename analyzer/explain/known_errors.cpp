@@ -48,6 +48,10 @@ constexpr Meaning kWrongDevices{
     "device_ids; pass none for a model on the CPU or on several GPUs"};
 constexpr Meaning kSyncBatchNormOnCpu{Symptom::refused, "DDP refused SyncBatchNorm on the CPU",
                                       "move the model to a GPU before the wrap, or keep BatchNorm"};
+constexpr Meaning kWrapperForModel{
+    Symptom::rejected_call, "the job asked DDP's wrapper for an attribute of the model inside it",
+    "reach the attribute through `.module`; but call the wrapper itself for a forward that trains, "
+    "or the gradients are not averaged"};
 
 // The backend's rules.
 constexpr Meaning kSparseOnNccl{Symptom::rejected_call, "NCCL cannot reduce a sparse gradient",
@@ -86,6 +90,17 @@ constexpr Meaning kNoLauncher{
 constexpr Meaning kSharedGpu{
     Symptom::setup_failed, "two ranks use the same GPU, which NCCL refuses",
     "call torch.cuda.set_device(local_rank) first, and start no more ranks than there are GPUs"};
+constexpr Meaning kAbsentGpu{
+    Symptom::setup_failed, "a rank named a GPU that it cannot see",
+    "choose the GPU by LOCAL_RANK and not by RANK, count from 0 within CUDA_VISIBLE_DEVICES, and "
+    "start no more ranks on a node than it has GPUs"};
+constexpr Meaning kNoNccl{Symptom::setup_failed,
+                          "the job asked for NCCL, and this torch was built without it",
+                          "install a CUDA build of torch on Linux, or pass backend=\"gloo\""};
+constexpr Meaning kStartedTwice{
+    Symptom::setup_failed, "init_process_group was called while the default group existed",
+    "a framework may have started it already: call it only if not dist.is_initialized(), or call "
+    "destroy_process_group first"};
 constexpr Meaning kGlooUnconnected{Symptom::setup_failed,
                                    "Gloo could not connect the ranks to each other",
                                    "set GLOO_SOCKET_IFNAME to an interface that all nodes share, "
@@ -139,6 +154,10 @@ constexpr Meaning kZeroReducedTwice{
     Symptom::sharding_error, "DeepSpeed got a parameter's gradient twice in one backward",
     "pass use_reentrant=False to checkpoint, since a parameter in several reentrant checkpoints "
     "gets one from each; and run backward through the engine"};
+constexpr Meaning kZeroUnused{
+    Symptom::sharding_error, "a parameter got no gradient, which ZeRO was set to refuse",
+    "freeze or remove the parameters that the loss does not use; if all ranks leave out the same "
+    "ones, set ignore_unused_parameters in zero_optimization"};
 constexpr Meaning kZeroTrace{
     Symptom::sharding_error, "ZeRO-3 prefetched for another order of modules than the one that ran",
     "mark modules whose children run conditionally with set_z3_leaf_modules, or set "
@@ -165,6 +184,7 @@ constexpr KnownError kKnownErrors[] = {
     {"device_ids and output_device arguments only work with", &kWrongDevices},
     {"device_ids can only be None or contain a single element", &kWrongDevices},
     {"SyncBatchNorm layers only work with", &kSyncBatchNormOnCpu},
+    {"'DistributedDataParallel' object has no attribute", &kWrapperForModel},
 
     {"NCCL does not support all_reduce with sparse tensors", &kSparseOnNccl},
     {"Tensors must be CUDA and dense", &kWrongDevice},
@@ -187,6 +207,9 @@ constexpr KnownError kKnownErrors[] = {
     {"api.RendezvousTimeoutError", &kNodesMissing},
     {"rendezvous: environment variable", &kNoLauncher},
     {"Duplicate GPU detected", &kSharedGpu},
+    {"invalid device ordinal", &kAbsentGpu},
+    {"doesn't have NCCL built in", &kNoNccl},
+    {"initialize the default process group twice", &kStartedTwice},
     {"connectFullMesh failed", &kGlooUnconnected},
     {"NCCL error in:", &kNcclFailed},
     {"ncclSystemError:", &kNcclFailed},
@@ -221,6 +244,7 @@ constexpr KnownError kKnownErrors[] = {
     {"Detected a disagreement on list", &kZeroOrder},
     {"Gradient computed twice for this partition", &kZeroReducedTwice},
     {"has already been reduced", &kZeroReducedTwice},
+    {"This assert indicates that your module has parameters that were not used", &kZeroUnused},
     {"tracing error at step", &kZeroTrace},
     {"Cannot partition a param in flight", &kZeroTrace},
     {"still have inflight params", &kZeroTrace},

@@ -132,9 +132,17 @@ struct Issued {
   std::int64_t time = 0;
 };
 
+/// A group that has two backends numbers the collectives of each apart.
+struct GroupName {
+  std::string name;
+  std::string backend;
+
+  auto operator<=>(const GroupName &) const = default;
+};
+
 struct Dump {
   std::string file;
-  std::map<std::string, std::vector<Issued>> groups; ///< By name; ascending, and never empty.
+  std::map<GroupName, std::vector<Issued>> groups;   ///< Ascending, and never empty.
   std::optional<Issued> pending_transfer;            ///< Its first send or receive that hangs.
   std::optional<std::int64_t> last_in_default_group; ///< Known even if no entry is left.
   bool is_whole = false;                             ///< No entry has been overwritten.
@@ -155,7 +163,9 @@ struct LogFacts {
   std::optional<Sighting> store_warning; ///< Of a timeout that the job may have survived.
   bool module_order_varies = false;      ///< FSDP or DeepSpeed warned that it does.
   std::map<int, Dump> dumps;             ///< By rank.
-  std::map<std::string, std::set<int>> members; ///< Of each process group that a dump lists.
+  /// Of each process group that a dump lists, by its name and then by the text of the list. Groups
+  /// that one split made have the same name.
+  std::map<std::string, std::map<std::string, std::set<int>, std::less<>>> members;
   /// What the dumps' entries point at. Most steps and ranks repeat the same few.
   std::shared_ptr<std::set<Collective>> collectives = std::make_shared<std::set<Collective>>();
   std::map<std::string, std::string> skipped_files; ///< With the reason.

@@ -71,7 +71,7 @@ Issued::State stateOfEntry(const PlainValue &entry) {
 }
 
 void addEntry(const PlainValue &entry, Dump &dump, std::set<Collective> &collectives) {
-  const StringRef operation = nameIn(entry["profiling_name"]).split(':').second;
+  const auto [backend, operation] = nameIn(entry["profiling_name"]).split(':');
   const auto sequence = entry["collective_seq_id"].number();
   if (operation.empty() || !sequence || *sequence < 0 || *sequence > kHighestSequence)
     throw InputError("an entry of it lacks the name or the number that torch 2.4 and later give");
@@ -88,7 +88,8 @@ void addEntry(const PlainValue &entry, Dump &dump, std::set<Collective> &collect
       dump.pending_transfer.reset();
     return;
   }
-  std::vector<Issued> &group = dump.groups[nameIn(entry["process_group"].at(0)).str()];
+  std::vector<Issued> &group =
+      dump.groups[{nameIn(entry["process_group"].at(0)).str(), backend.str()}];
   // Numbers start again when a group is destroyed and made anew.
   if (!group.empty() && group.back().sequence > issued.sequence)
     group.clear();
@@ -112,11 +113,13 @@ void addMembers(const PlainValue &config, LogFacts &facts) {
     const std::string name = nameIn(group["name"]).str();
     StringRef list = group["ranks"].text();
     // Gloo files its groups without a name, which shows only that those ranks exist.
-    if ((!name.empty() && facts.members.contains(name)) || !lists_read.insert(list.data()).second)
+    if (list.empty() || !lists_read.insert(list.data()).second ||
+        facts.members[name].contains(std::string_view(list)))
       continue;
+    std::set<int> &ranks = facts.members[name][list.str()];
     for (; !list.empty(); list = list.split(',').second)
       if (const int rank = leadingRank(list.ltrim("[ ")); rank != kUnknownRank)
-        facts.members[name].insert(rank);
+        ranks.insert(rank);
   }
 }
 
@@ -143,9 +146,11 @@ void readDump(StringRef bytes, const std::string &file, int rank, LogFacts &fact
   Dump dump{file};
   for (std::size_t index = 0; index < entries.size(); ++index)
     addEntry(entries.at(index), dump, *facts.collectives);
-  dump.is_whole = entries.at(0)["record_id"].number() == 0;
   if (const auto last = root["pg_status"]["0"]["last_enqueued_collective"].number())
     dump.last_in_default_group = std::clamp<std::int64_t>(*last, 0, kHighestSequence);
+  // A rank that counted collectives and has no entries had its recorder off.
+  dump.is_whole = entries.size() == 0 ? dump.last_in_default_group.value_or(0) == 0
+                                      : entries.at(0)["record_id"].number() == 0;
 
   if (const auto earlier = facts.dumps.find(rank); earlier != facts.dumps.end()) {
     constexpr const char *kRepeated = "another dump of the same rank was read";

@@ -75,6 +75,8 @@ Account parseAccount(std::string_view text) {
   const Json &first = json.at("ranks").at(0);
   if (const Json *device = member(first, "device"))
     account.gpu = device->at("name");
+  if (const Json *joined = member(first, "joined"))
+    account.ranks_per_node = joined->at("ranks_per_node");
   if (const Json *timed = member(first, "timed")) {
     timed->at("default").get_to(account.seconds_default);
     timed->at("find_unused_parameters").get_to(account.seconds_find_unused);

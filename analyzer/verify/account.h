@@ -6,7 +6,7 @@
 namespace ddplint::verify {
 
 using Names = std::vector<std::string>;
-/// The innermost line outside torch and, if that is a library's, the user's line that led there.
+/// The innermost line outside torch, and then the user's own lines that led there.
 using Places = std::vector<Place>;
 
 /// A collective that some other member has not joined.
@@ -74,6 +74,7 @@ struct Account {
   std::string backend;
   std::string gpu; ///< The name of rank 0's.
   bool shares_gpu = false;
+  int ranks_per_node = 0; ///< As the job was told; 0 if it never started its group.
   std::vector<RankAccount> ranks;
   /// The ranks when one first ended a step while another waited for it; empty if none did.
   std::vector<RankAccount> parting;

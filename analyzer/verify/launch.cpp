@@ -43,7 +43,7 @@ Json runJson(const RunPlan &run) {
           {"steps", run.steps},
           {"witness", witness},
           {"witness_ranks", run.world.ranks},
-          {"ranks_per_node", run.world.ranks_per_node},
+          {"witness_size", run.world.size},
           {"timed", run.timed},
           {"overlay", run.overlay},
           {"loss", run.options.loss},
@@ -56,7 +56,7 @@ Json runJson(const RunPlan &run) {
 std::vector<Account> launch(const std::vector<const RunPlan *> &runs, const LaunchOptions &options,
                             std::vector<std::string> python, Sandbox &sandbox) {
   Json plan{{"backend", options.backend},
-            {"ranks", options.ranks},
+            {"ranks", runs.front()->ranks},
             {"stall_timeout", options.stall_timeout},
             {"library_folders", libraryFolders()}};
   for (const RunPlan *run : runs)

@@ -1,6 +1,7 @@
 #include "verify/observation.h"
 
 #include "explain/read_log.h"
+#include "verify/differences.h"
 #include "verify/whereabouts.h"
 
 #include <llvm/ADT/STLExtras.h>
@@ -20,13 +21,7 @@ using Status = Observation::Status;
 using explain::Symptom;
 
 /// Who is to blame for the way that a run ended.
-enum class Cause : std::uint8_t {
-  none,
-  ddp,
-  backward, ///< An error that DDP's hooks may or may not have raised.
-  job,
-  circumstances,
-};
+enum class Cause : std::uint8_t { none, ddp, job, circumstances };
 
 explain::LogFacts factsOf(const Raised &raised) {
   explain::LogFacts facts;
@@ -35,7 +30,7 @@ explain::LogFacts factsOf(const Raised &raised) {
   return facts;
 }
 
-std::optional<Kind> failureOf(const Raised &raised) {
+std::optional<Kind> failureIn(const explain::LogFacts &facts) {
   static constexpr std::array kFailures{
       std::pair(Symptom::different_models, Kind::refused),
       std::pair(Symptom::refused, Kind::refused),
@@ -43,12 +38,25 @@ std::optional<Kind> failureOf(const Raised &raised) {
       std::pair(Symptom::marked_twice, Kind::marked_twice),
       std::pair(Symptom::graph_changed, Kind::graph_changed),
       std::pair(Symptom::undefined_gradient, Kind::undefined_gradient),
-      std::pair(Symptom::internal_assert, Kind::internal_assert)};
-  const explain::LogFacts facts = factsOf(raised);
+      std::pair(Symptom::gradient_layout, Kind::gradient_layout),
+      std::pair(Symptom::internal_assert, Kind::internal_assert),
+      std::pair(Symptom::rejected_call, Kind::rejected_call)};
   for (const auto &[symptom, kind] : kFailures)
     if (facts.has(symptom))
       return kind;
   return std::nullopt;
+}
+
+Incident incidentOf(Kind kind, std::size_t rank, const Raised &raised) {
+  Incident incident{kind, static_cast<int>(rank), {raised.places}};
+  const explain::LogFacts facts = factsOf(raised);
+  for (const auto &[writer, missing] : facts.missing) {
+    incident.indices = missing.indices;
+    incident.lists_all = !missing.cut_short;
+  }
+  for (const auto &[index, parameter] : facts.marked_twice)
+    incident.indices.push_back(index);
+  return incident;
 }
 
 Names distinct(const Account &account, Names StepAudit::*list) {
@@ -71,23 +79,40 @@ public:
              .backend = account_.backend,
              .gpu = account_.gpu,
              .shares_gpu = account_.shares_gpu,
-             .ranks = account_.ranks.size()};
+             .ranks = account_.ranks.size(),
+             .differences = listDifferences(run_, account_)};
     for (const RankAccount &rank : account_.ranks)
       seen_.steps_run = std::max(seen_.steps_run, rank.steps_run);
     addUnaudited();
     const Cause cause = findOutcome();
     seen_.could_run = cause != Cause::circumstances;
     seen_.reason = whyNotReached(cause);
-    const bool failed = !seen_.isClean();
-    if (seen_.reason.empty() && failed == (run_.predicted == Result::ok))
-      seen_.reason = whyNotComparable();
     if (seen_.reason.empty())
-      seen_.status =
-          failed == (run_.predicted != Result::ok) ? Status::confirmed : Status::contradicted;
+      compareWithPrediction();
     return std::move(seen_);
   }
 
 private:
+  void compareWithPrediction() {
+    const bool was_to_fail = run_.predicted != Result::ok;
+    std::optional<Note> discrepancy;
+    if (was_to_fail && incident_)
+      discrepancy = findDiscrepancy(run_.prediction, *incident_);
+    if (was_to_fail == incident_.has_value() && !discrepancy) {
+      seen_.status = Status::confirmed;
+      return;
+    }
+    seen_.reason = whyNotComparable(run_, account_);
+    if (discrepancy) {
+      seen_.notes.push_back(*discrepancy);
+      if (seen_.reason.empty() && !run_.is_certain)
+        seen_.reason = "it failed in another way, before it met the data or draws that the "
+                       "prediction needs";
+    }
+    if (seen_.reason.empty())
+      seen_.status = Status::contradicted;
+  }
+
   /// A rank that waits in backward never gets to the audit, so its peer's own counts stand in.
   void addUnaudited() {
     for (const RankAccount &rank : account_.parting)
@@ -110,37 +135,42 @@ private:
     for (std::size_t rank = 0; rank < ranks.size(); ++rank)
       if (const auto &raised = ranks[rank].raised)
         if (const auto kind = failureOf(*raised)) {
+          incident_ = incidentOf(*kind, rank, *raised);
           llvm::append_range(seen_.notes, describeParting(account_));
           return blame(rank, name(*kind), Cause::ddp);
         }
-    if (run_.expected == Kind::parted_replicas)
+    if (run_.prediction.begins(Kind::parted_replicas))
       for (const StateAudit &state : account_.states)
         if (bearsOutParting(state))
           return part(state);
     if (account_.end == End::mismatch)
-      return stall(name(Kind::collective_mismatch), Cause::ddp);
+      return stall(Kind::collective_mismatch);
     for (std::size_t rank = 0; rank < ranks.size(); ++rank)
       if (const auto &died = ranks[rank].died)
         return blame(rank, "error: rank " + std::to_string(rank) + " " + describeDeath(*died),
                      Cause::circumstances);
     for (std::size_t rank = 0; rank < ranks.size(); ++rank)
-      if (const auto &raised = ranks[rank].raised)
-        return blame(rank, "error: " + headline(raised->message), causeOf(*raised, ranks[rank]));
+      if (const auto &raised = ranks[rank].raised) {
+        const Cause cause = causeOf(*raised, ranks[rank]);
+        // The job may itself have noticed that its ranks differ.
+        const StepAudit *audit = cause == Cause::job ? firstDivergence() : nullptr;
+        if (audit == nullptr)
+          return blame(rank, "error: " + headline(raised->message), cause);
+        llvm::append_range(seen_.notes, describeRank(account_, rank));
+        return diverge(*audit);
+      }
     if (account_.end == End::timeout)
-      return stall("error: not finished after " + std::to_string(run_.options.timeout) +
-                       " s; --timeout sets the limit",
-                   Cause::circumstances);
+      return standStill("error: not finished after " + std::to_string(run_.options.timeout) +
+                            " s; --timeout sets the limit",
+                        Cause::circumstances);
+    if (account_.end == End::idle)
+      return standStill(name(Kind::hang), Cause::job);
     if (account_.end != End::finished)
-      return stall(name(Kind::hang), account_.end == End::idle ? Cause::job : Cause::ddp);
+      return stall(Kind::hang);
     if (account_.mixing)
       return mixUp(*account_.mixing);
-    for (const StepAudit &audit : account_.audits)
-      if (!audit.differs.empty()) {
-        seen_.outcome = name(Kind::silent_divergence);
-        seen_.step = audit.step;
-        seen_.notes = describeParting(account_);
-        return Cause::ddp;
-      }
+    if (const StepAudit *audit = firstDivergence())
+      return diverge(*audit);
     // Weights that are equal again at the end differed on purpose.
     if (const auto &states = account_.states;
         !run_.mends_state && !states.empty() && !states.back().weights.empty())
@@ -150,10 +180,37 @@ private:
     return any_step ? Cause::none : Cause::circumstances;
   }
 
+  /// An error that capture itself met has no wording of DDP's, and is known by its line.
+  std::optional<Kind> failureOf(const Raised &raised) const {
+    const std::optional<Kind> kind = failureIn(factsOf(raised));
+    if (!kind && !isCircumstance(raised) && isRejectionAt(run_.prediction, raised.places))
+      return Kind::rejected_call;
+    // A call that Gloo lacks says nothing about a job that is meant for NCCL.
+    if (kind == Kind::rejected_call && !run_.prediction.begins(Kind::rejected_call) &&
+        account_.backend != "nccl")
+      return std::nullopt;
+    return kind;
+  }
+
+  const StepAudit *firstDivergence() const {
+    const auto found =
+        llvm::find_if(account_.audits, [](const auto &each) { return !each.differs.empty(); });
+    return found == account_.audits.end() ? nullptr : &*found;
+  }
+
+  Cause diverge(const StepAudit &audit) {
+    seen_.outcome = name(Kind::silent_divergence);
+    seen_.step = audit.step;
+    llvm::append_range(seen_.notes, describeParting(account_));
+    incident_ = withWaits(Kind::silent_divergence, audit.differs);
+    return Cause::ddp;
+  }
+
   bool bearsOutParting(const StateAudit &state) const {
-    if (run_.parting.empty())
+    const Names &pieces = run_.prediction.failures.front().parameters;
+    if (pieces.empty())
       return !state.weights.empty();
-    return llvm::any_of(run_.parting, [&](const std::string &name) {
+    return llvm::any_of(pieces, [&](const std::string &name) {
       return llvm::is_contained(state.weights, name) || llvm::is_contained(state.others, name);
     });
   }
@@ -163,14 +220,18 @@ private:
     seen_.step = state.step;
     seen_.parted = state.weights;
     llvm::append_range(seen_.parted, state.others);
+    incident_ = {.kind = Kind::parted_replicas, .parameters = seen_.parted};
     return Cause::ddp;
   }
 
+  static bool isCircumstance(const Raised &raised) {
+    return factsOf(raised).has(Symptom::out_of_memory) ||
+           raised.message.starts_with("MemoryError") || raised.origin == "usage" ||
+           raised.origin == "audit";
+  }
+
   static Cause causeOf(const Raised &raised, const RankAccount &rank) {
-    if (factsOf(raised).has(Symptom::out_of_memory) || raised.message.starts_with("MemoryError") ||
-        raised.origin == "usage" || raised.origin == "audit" || rank.step == 0)
-      return Cause::circumstances;
-    return raised.origin == "job" ? Cause::job : Cause::backward;
+    return isCircumstance(raised) || rank.step == 0 ? Cause::circumstances : Cause::job;
   }
 
   Cause blame(std::size_t rank, std::string outcome, Cause cause) {
@@ -183,13 +244,31 @@ private:
   Cause mixUp(const Mixing &mixing) {
     seen_.outcome = name(Kind::mixed_parameters);
     seen_.step = mixing.step;
+    incident_ = {
+        .kind = Kind::mixed_parameters, .stacks = {mixing.places}, .parameters = mixing.parameters};
     seen_.notes = {{mixing.places.empty() ? Place() : mixing.places.front(),
                     "one " + mixing.operation + " had `" +
                         llvm::join(mixing.parameters, "` and `") + "` in the same place"}};
     return Cause::ddp;
   }
 
-  Cause stall(std::string outcome, Cause cause) {
+  /// Collectives of one size can pair up wrongly for a while, so the first wait counts too.
+  Incident withWaits(Kind kind, Names parameters) const {
+    Incident incident{.kind = kind, .parameters = std::move(parameters)};
+    for (const RankAccount &rank : llvm::concat<const RankAccount>(account_.parting, account_.ranks))
+      if (rank.collective) {
+        incident.stacks.push_back(rank.collective->places);
+        incident.awaited_purposes.push_back(rank.collective->purpose);
+      }
+    return incident;
+  }
+
+  Cause stall(Kind kind) {
+    incident_ = withWaits(kind, seen_.unused_on_some_ranks);
+    return standStill(name(kind), Cause::ddp);
+  }
+
+  Cause standStill(std::string outcome, Cause cause) {
     seen_.outcome = std::move(outcome);
     seen_.notes = describeParting(account_);
     for (std::size_t rank = 0; rank < account_.ranks.size(); ++rank)
@@ -205,14 +284,7 @@ private:
       return "the job could not be run";
     if (run_.predicted == Result::unknown)
       return "the analysis made no prediction";
-    if (cause == Cause::ddp || !seen_.differing.empty())
-      return "";
-    // Capture ran the witness's steps without an error, so there it is DDP that raises.
-    if (cause == Cause::backward && run_.expected && seen_.steps_run <= std::ssize(run_.witness))
-      return "";
-    // FSDP and DeepSpeed raise from Python, and so does an operator that meets a shard.
-    if (run_.strategy != Strategy::ddp && run_.expected == Kind::rejected_call &&
-        account_.end == End::stopped && seen_.steps_run <= std::ssize(run_.witness))
+    if (cause == Cause::ddp)
       return "";
     if (account_.end == End::idle)
       return "a rank is idle outside any collective; --stall-timeout waits longer for it";
@@ -221,24 +293,14 @@ private:
     return run_.predicted == Result::ok ? "" : whyStillClean();
   }
 
-  /// How the run differed from the launch that was judged, where that can change the outcome.
-  std::string whyNotComparable() const {
-    if (run_.is_compiled)
-      return "the prediction is for the compiled model, and torch.compile was off";
-    if (run_.expected == Kind::rejected_call && account_.backend != "nccl")
-      return "the prediction is for NCCL and GPUs, and the run was on Gloo";
-    if (run_.world.size > std::ssize(account_.ranks))
-      return "the prediction is for " + std::to_string(run_.world.size) +
-             " ranks; --ranks sets how many are run";
-    return "";
-  }
-
   std::string whyStillClean() const {
+    if (std::string reason = whyNotComparable(run_, account_); !reason.empty())
+      return reason;
     if (account_.audits.size() <= run_.witness.size())
       return "the job ended before the witness did";
     if (llvm::any_of(account_.ranks, [](const auto &rank) { return rank.missed_steers > 0; }))
       return "a draw that the witness steers was not made";
-    if (run_.expected == Kind::silent_divergence &&
+    if (run_.prediction.begins(Kind::silent_divergence) &&
         llvm::none_of(account_.audits, [](const auto &audit) { return audit.losses_differ; }))
       return "the ranks' losses were equal, so their batches may be, and that hides a divergence";
     if (!run_.is_certain)
@@ -249,6 +311,7 @@ private:
   const RunPlan &run_;
   const Account &account_;
   Observation seen_;
+  std::optional<Incident> incident_; ///< Set if the run failed in a way that can be predicted.
 };
 
 double quantile(std::vector<double> values, double fraction) {
@@ -266,7 +329,10 @@ const char *name(Observation::Status status) {
   return kNames.at(static_cast<std::size_t>(status));
 }
 
-Observation observe(const RunPlan &run, const Account &account) {
+Observation observe(const RunPlan &run, Account account) {
+  const std::set<std::string> shards(run.shards.begin(), run.shards.end());
+  for (StepAudit &audit : account.audits)
+    llvm::erase_if(audit.differs, [&](const std::string &name) { return shards.contains(name); });
   return Observer(run, account).observe();
 }
 

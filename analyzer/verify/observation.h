@@ -28,12 +28,13 @@ struct Observation {
   std::string gpu;
   bool shares_gpu = false;
   std::size_t ranks = 0;
+  std::vector<std::string> differences; ///< From the user's own launch.
 
   bool isClean() const { return outcome == "ok"; }
 };
 const char *name(Observation::Status status);
 
-Observation observe(const RunPlan &run, const Account &account);
+Observation observe(const RunPlan &run, Account account);
 
 /// What find_unused_parameters adds to a step. Times are in seconds.
 struct Cost {

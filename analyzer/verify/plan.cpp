@@ -5,6 +5,9 @@
 namespace ddplint::verify {
 namespace {
 
+/// Each holds a whole model with real weights. One node of a cluster seldom has more.
+constexpr int kMostRanksByDefault = 8;
+
 double widthOf(const Choice &choice) { return choice.high_quantile - choice.low_quantile; }
 bool isSteered(const Choice &choice) { return widthOf(choice) < 1; }
 
@@ -44,11 +47,19 @@ bool repeatsExactly(const Step &step) {
 
 } // namespace
 
+int ranksToRun(const World &world) { return std::clamp(world.size, 2, kMostRanksByDefault); }
+
 void planReplay(const Analysis &analysis, RunPlan &run) {
   const Graph &graph = analysis.graph;
   const Verdict &verdict = analysis.verdict(run.setting);
   run.predicted = verdict.result;
+  run.prediction = predictionOf(graph, verdict);
   run.world = graph.world;
+  run.asks_for_nccl = llvm::any_of(
+      graph.groups, [](const Group &group) { return group.backend == Group::Backend::nccl; });
+  for (const Parameter &parameter : graph.parameters)
+    if (parameter.is_shard)
+      run.shards.push_back(parameter.name);
   run.strategy = strategyOf(graph);
   run.is_compiled =
       llvm::any_of(graph.gaps, [](const Gap &gap) { return gap.kind == Gap::Kind::compiled; });
@@ -76,14 +87,8 @@ void planReplay(const Analysis &analysis, RunPlan &run) {
         replayed.ranks[0].seed == replayed.ranks[1].seed)
       replayed.ranks[failure.rank == 0 ? 1 : 0].seed = kNone;
   }
-  run.expected = failure.kind;
-  run.is_certain = repeats || (!is_archive && verdict.result == Result::fails);
-  if (const std::optional<Parting> &parting = failure.parting) {
-    run.is_certain = parting->is_certain;
-    if (parting->cause != Parting::Cause::metric)
-      for (const Id piece : parting->pieces)
-        run.parting.push_back(graph.replicas.pieces[piece].name);
-  }
+  run.is_certain = failure.parting ? failure.parting->is_certain
+                                   : repeats || (!is_archive && verdict.result == Result::fails);
 }
 
 } // namespace ddplint::verify

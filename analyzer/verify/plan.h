@@ -2,7 +2,7 @@
 #pragma once
 
 #include "config/target_options.h"
-#include "reducer/analysis.h"
+#include "verify/expectation.h"
 
 namespace ddplint::verify {
 
@@ -32,21 +32,25 @@ struct RunPlan {
   std::string overlay;
   Setting setting = Setting::plain;
   Strategy strategy = Strategy::ddp;
+  int ranks = 2;
   int steps = 0;
   bool timed = false;
   std::vector<ReplayedStep> witness;
   std::vector<ShortEpoch> short_epochs;
   World world;
+  bool asks_for_nccl = false;
+  Names shards;             ///< Parameters that are no replicas, so their gradients may differ.
   bool is_compiled = false; ///< The prediction knows of `torch.compile`, which the ranks leave off.
 
   Result predicted = Result::unknown;
-  std::optional<Failure::Kind> expected; ///< The failure that the witness leads to.
-  /// The pieces of state that are expected to part. Empty where any weight would bear it out.
-  std::vector<std::string> parting;
+  Prediction prediction;
   bool mends_state = false; ///< The job lets its weights differ for a while, on purpose.
   /// Nothing on the way to it is left to data or luck, so a clean run refutes the prediction.
   bool is_certain = false;
 };
+
+/// As many as the launch has, since its groups and its shares of the data depend on that number.
+int ranksToRun(const World &world);
 
 /// Fills in the prediction and the witness for `run.setting`.
 void planReplay(const Analysis &analysis, RunPlan &run);

@@ -17,8 +17,8 @@ constexpr std::size_t kOutputLinesShown = 5;
 
 std::vector<Note> notesAt(const Places &places, const std::string &message) {
   std::vector<Note> notes{{places.empty() ? Place() : places.front(), message}};
-  if (places.size() > 1)
-    notes.push_back({places.back(), "which the job called"});
+  if (places.size() > 1 && places.front().library)
+    notes.push_back({places[1], "which the job called"});
   return notes;
 }
 

@@ -1,8 +1,8 @@
 #include "report/formats.h"
 #include "report/text.h"
-#include "support/target.h"
 #include "verify/write.h"
 
+#include <llvm/ADT/MapVector.h>
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringExtras.h>
 
@@ -69,10 +69,7 @@ public:
     for (const Observation &seen : verification.observations)
       writeObservation(seen);
     out_ << "\n  " << describeBackend(verification.observations.front()) << '\n';
-    if (isRunTarget(report_.target))
-      out_ << "  the script ran in the sandbox of `ddplint run`"
-           << (verification.observations.front().backend == "nccl" ? "\n"
-                                                                   : ", with its stand-ins\n");
+    writeDifferences(verification.observations);
     if (verification.cost)
       out_ << "  " << describeCost(*verification.cost) << '\n';
   }
@@ -107,6 +104,19 @@ private:
     writeNames("in some step, unused on some ranks", seen.unused_on_some_ranks);
     writeNames("gradients differ between ranks", seen.differing);
     writeNames("state differs between ranks", seen.parted);
+  }
+
+  void writeDifferences(const std::vector<Observation> &observations) {
+    llvm::MapVector<llvm::StringRef, Names> settings;
+    for (const Observation &seen : observations)
+      for (const std::string &difference : seen.differences)
+        settings[difference].emplace_back(name(seen.setting));
+    if (!settings.empty())
+      out_ << "  unlike your own launch:\n";
+    for (const auto &[difference, names] : settings)
+      out_ << "    " << difference.str()
+           << (names.size() < observations.size() ? ", under " + llvm::join(names, " and ") : "")
+           << '\n';
   }
 
   void writeNote(const Note &note) {

@@ -20,6 +20,7 @@ OrderedJson observationJson(const Observation &seen) {
                    {"ranks", seen.ranks},
                    {"gpu", seen.gpu.empty() ? OrderedJson() : OrderedJson(seen.gpu)},
                    {"shares_gpu", seen.shares_gpu},
+                   {"differences", seen.differences},
                    {"unused_on_all_ranks", seen.unused_on_all_ranks},
                    {"unused_on_some_ranks", seen.unused_on_some_ranks},
                    {"differing", seen.differing},

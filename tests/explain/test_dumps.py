@@ -85,10 +85,59 @@ FSDP_FRAMES = [
     {"name": "forward", "filename": "/project/model.py", "line": 30},
     {"name": "main", "filename": "/project/train.py", "line": 7},
 ]
+
+
+def at_line(line):
+    return [{"name": "main", "filename": "/project/train.py", "line": line}]
+
+
 PAIRS = {"1": [0, 1], "2": [1, 2]}
 CASES = {
     "one of many is behind": ([[FIRST, entry(2)]] * 130 + [[FIRST]], "hang", [130], "ranks 0-129 waited"),
     "of two, the one behind": ([[FIRST, entry(2)], [FIRST]], "hang", [1], "rank 0 got 1 collective ahead"),
+    "of two, the one at a line of its own": (
+        [
+            [entry(1, frames=at_line(5), **DONE), entry(2, frames=at_line(9))],
+            [entry(1, frames=at_line(5), **DONE)],
+        ],
+        "hang",
+        [0],
+        "rank 1 has no collective from that line",
+    ),
+    "of two at one line, the one behind": (
+        [
+            [entry(1, frames=at_line(5), **DONE), entry(2, frames=at_line(5))],
+            [entry(1, frames=at_line(5), **DONE)],
+        ],
+        "hang",
+        [1],
+        "rank 1 never issued",
+    ),
+    "a dump without entries": (
+        [[entry(1)], [entry(1)], []],
+        "hang",
+        [2],
+        "rank 2 never issued all_reduce #1",
+    ),
+    "of two, the one without entries": ([[entry(1, frames=at_line(5))], []], "hang", [1], "never issued"),
+    "hosts ran past a stuck one": (
+        [[entry(1), entry(2)]] * 2 + [[entry(1)]],
+        "hang",
+        [],
+        "#1 did not finish",
+    ),
+    "a host ran past it into another group": (
+        [[entry(1), entry(1, group="1", time_created_ns=2**60 + 1)], [entry(1)], [entry(1)]],
+        "hang",
+        [],
+        "suspect the network",
+    ),
+    "stuck behind a wait in another group": (
+        [[entry(1, group="1", time_created_ns=2**60 - 1), entry(1)], [entry(1)], [entry(1)]],
+        "hang",
+        [1],
+        "rank 1 never issued",
+    ),
     "a mismatch that the ranks got past": (
         [[FIRST, entry(2)], [FIRST, entry(2)], [entry(1, size=4, **DONE)]],
         "collective_mismatch",
@@ -141,6 +190,13 @@ def test_composed_dumps(tmp_path, case, encode):
         ([[entry(9, group="1", **DONE), entry(50, **DONE)], [entry(49, **DONE), entry(50, **DONE)]], 48),
         ([[entry(1), entry(2, **DONE)]] * 2, 0),
         ([[entry(0, "send 0->1", **TRANSFER), entry(0, "coalesced", **TRANSFER, **DONE)], []], 0),
+        (
+            [
+                [FIRST, entry(1, profiling_name="gloo:barrier", **DONE)],
+                [entry(1, profiling_name="gloo:barrier", **DONE), FIRST],
+            ],
+            0,
+        ),
     ],
     ids=[
         "dumped a moment later",
@@ -150,12 +206,30 @@ def test_composed_dumps(tmp_path, case, encode):
         "overwritten entries",
         "end not seen",
         "batch",
+        "two backends",
     ],
 )
 def test_differences_that_are_no_fault(tmp_path, ranks, first_record):
     status, _, errors = explain(write(tmp_path, ranks, {"1": [0, 1]}, first_record))
     assert status == 2
     assert "record of ranks 0-1" in errors
+
+
+def test_groups_of_one_name_are_told_apart_by_their_members(tmp_path):
+    def write_halves(*sizes):
+        write(tmp_path, [[entry(1, size=size, group="1", **DONE)] for size in sizes[:2]], {"1": [0, 1]})
+        write(
+            tmp_path,
+            [None, None, *([entry(1, size=size, group="1", **DONE)] for size in sizes[2:])],
+            {"1": [2, 3]},
+        )
+
+    write_halves(4, 4, 8, 8)
+    assert explain(tmp_path)[0] == 2
+    write_halves(4, 4, 8, 6)
+    report = explained(tmp_path)
+    assert report["failure"] == "collective_mismatch"
+    assert not any(note.startswith("ranks 0-1:") for note in report["notes"])
 
 
 def test_a_log_beside_the_dumps_names_the_death_behind_them(tmp_path):

@@ -166,6 +166,37 @@ def unforeseen_cure():
     return model, step
 
 
+def falsified_parameters():
+    model = Gated(lambda: False)
+    model.third = nn.Linear(4, 4)
+
+    def step(ddp):
+        model.gate = lambda: is_real(ddp)
+        return loss_of(ddp)
+
+    return model, step
+
+
+def falsified_line():
+    def step(ddp):
+        if dist.get_rank() == 0 and is_real(ddp):
+            dist.all_reduce(torch.ones(1))
+        elif dist.get_rank() == 0:
+            dist.all_reduce(torch.ones(1))  # predicted
+        return loss_of(ddp)
+
+    return nn.Linear(4, 4), step
+
+
+def falsified_kind():
+    def step(ddp):
+        if dist.get_rank() == 0 and not is_real(ddp):
+            dist.barrier()
+        return loss_of(ddp.module if is_real(ddp) else ddp)
+
+    return nn.Linear(4, 4), step
+
+
 def starts_a_daemon():
     """Writes the ids of a rank and of a process that has left its session, and never ends."""
 

@@ -115,6 +115,7 @@ def surprises(folder):
         "own_error",
     )
     more = ("backward_on_one_rank", "message_taken_in_the_next_step", "missing")
+    more += ("falsified_kind", "falsified_line", "falsified_parameters")
     command = start(folder, "--stall-timeout=2", *jobs(*names, *more))
     text = command.communicate(timeout=600)[0]
     assert command.returncode == 2
@@ -131,6 +132,12 @@ def section(surprises, name):
     [
         ("unforeseen_barrier", ["CONTRADICTED", 'predicted "runs"; collective_mismatch', "a bug in ddplint"]),
         ("unforeseen_cure", ["CONTRADICTED", 'predicted "fails"; ran 3 steps cleanly', "a bug in ddplint"]),
+        ("falsified_kind", ["CONTRADICTED", "silent_divergence", "the prediction was collective_mismatch"]),
+        ("falsified_line", ["CONTRADICTED", "collective_mismatch", "for another line", "# predicted"]),
+        (
+            "falsified_parameters",
+            ["CONTRADICTED", "unfinished_reduction", "predicted for `second.weight` too"],
+        ),
         ("killed_rank", ["not reached", "rank 1 was killed by signal 9", "could not be run"]),
         ("out_of_memory", ["not reached", "can't allocate memory", "could not be run"]),
         ("past_the_memory_limit", ["not reached", "rank 1 took too much memory; --max-memory"]),
@@ -184,12 +191,61 @@ def test_under_torchrun_it_joins_the_job_and_reports_once(folder, predicted):
 def test_a_script_jumps_to_its_late_epoch_and_writes_no_file(folder):
     shutil.copy(ROOT / "fixtures/scripts/plain.py", folder)
     (folder / "old.txt").write_text("kept")
-    code, targets = verify(folder, "run", "--nproc-per-node", "8", "plain.py", "--fault", "late_freeze")
+    code, targets = verify(
+        folder, "--ranks=2", "run", "--nproc-per-node=8", "plain.py", "--fault=late_freeze"
+    )
     (target,) = targets.values()
     assert (code, summary(target)) == (1, [("unfinished_reduction", "confirmed")])
     assert target["observed"]["default"]["unused_on_all_ranks"] == ["boxes.weight", "boxes.bias"]
+    assert {"it had 2 ranks, not 8", "epochs were cut short"} <= set(
+        target["observed"]["default"]["differences"]
+    )
     assert (folder / "old.txt").read_text() == "kept"
     assert not (folder / "results").exists()
+
+
+GROUPS = """
+import sys, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+rank = dist.get_rank()
+torch.manual_seed(rank)
+group = [dist.new_group([0, 1]), dist.new_group([2])][rank // 2]
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 2), process_group=group)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+for step in range(4):
+    optimizer.zero_grad()
+    model(torch.randn(3, 4)).square().mean().backward()
+    optimizer.step()
+    if "save" in sys.argv and step == 1:
+        print(model.weight)  # raises
+"""
+
+
+def test_a_script_gets_its_own_ranks_and_each_group_its_own_audit(folder):
+    (folder / "groups.py").write_text(GROUPS)
+    code, targets = verify(folder, "run", "--nproc-per-node=3", "groups.py")
+    (target,) = targets.values()
+    assert (code, summary(target), target["observed"]["default"]["ranks"]) == (0, [("ok", "confirmed")], 3)
+
+
+@pytest.fixture
+def raising(folder):
+    (folder / "pair.py").write_text(
+        GROUPS.replace("[dist.new_group([0, 1]), dist.new_group([2])][rank // 2]", "None")
+    )
+
+
+def test_an_error_that_capture_met_is_confirmed_by_its_line(folder, raising):
+    code, targets = verify(folder, "run", "pair.py", "save")
+    (target,) = targets.values()
+    assert (code, summary(target)) == (1, [("rejected_call", "confirmed")])
+    assert source_line(target["observed"]["default"]["notes"][0]).endswith("# raises")
+
+
+def test_a_later_launch_is_not_replayed(folder, raising):
+    code, targets = verify(folder, "run", "--", "sh", "-c", "torchrun pair.py && torchrun pair.py save")
+    assert code == 2
+    assert "the prediction is for launch 2 of the 2" in str(targets)
 
 
 def wait_until(condition):

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ddplint.host.ledger import ANY_RANK
@@ -35,6 +36,14 @@ class Announcements:
 
     def install(self) -> None:
         self._kernels = torch_private.intercept_collectives(calls.OPERATIONS, self._announce)
+
+    @contextlib.contextmanager
+    def making_group(self) -> Iterator[None]:
+        """Gloo connects the members of a new group at once, and so waits for them."""
+        call = {"operation": "new_group", "payload": "", "purpose": "job", "at_forward": False}
+        self.post("connecting", places=current_places(), **call)
+        yield
+        self.post("connected")
 
     def _announce(self, func: Any, run: Callable[[], Any], args: Any, kwargs: Any) -> Any:
         with torch_private.unobserved():

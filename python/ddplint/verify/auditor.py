@@ -21,6 +21,8 @@ from ddplint.verify.runtime import Audit, Finding
 _LOSS = "loss#"
 """Compared like a gradient: equal losses mean equal batches, which would hide a gradient that stays local."""
 _NO_HOOK = -1
+_OUTSIDE_GROUP = -2
+"""As in runtime/audit.h."""
 
 
 @dataclass
@@ -28,10 +30,6 @@ class _Step:
     number: int = 0
     digests: Counter[str] = field(default_factory=Counter)
     hooks: Counter[str] = field(default_factory=Counter)
-
-
-def _slot(tracked: Tracked) -> str:
-    return f"{tracked.key.name}#{tracked.key.generation}"
 
 
 def _names(slots: Iterable[str]) -> list[str]:
@@ -65,9 +63,9 @@ def digest(audit: Audit, tensors: list[torch.Tensor], device: torch.device) -> l
 
 class Auditor:
     def __init__(
-        self, audit: Audit, device: torch.device, channel: Channel, post: Callable[..., None], leads: bool
+        self, audit: Audit, device: torch.device, channel: Channel, post: Callable[..., None], rank: int
     ) -> None:
-        self.audit, self.device, self.channel, self.post, self.leads = audit, device, channel, post, leads
+        self.audit, self.device, self.channel, self.post, self.rank = audit, device, channel, post, rank
         self.parameters = Parameters()
         self.compares_gradients = True
         """Without DDP, `.grad` may be a shard, or be reduced only inside the optimizer."""
@@ -85,6 +83,8 @@ class Auditor:
         """Since the last backward."""
         self._losses: list[torch.Tensor] = []
         self._announced: set[str] = set()
+        self._groups: dict[Any, str] = {}
+        """The ranks that share each wrapped parameter, by its key; empty for all of them."""
         self._slots: list[str] = []
         """In the order that the referee gave, which is the same on every rank."""
 
@@ -94,8 +94,12 @@ class Auditor:
         # After the update, since a closure runs its backward inside it.
         register_optimizer_step_post_hook(self._after_update)
 
-    def watch(self, module: torch.nn.Module) -> None:
-        """DDP has just wrapped `module`, and holds the same accumulators that are found here."""
+    def watch(self, module: torch.nn.Module, members: Iterable[int]) -> None:
+        """DDP has just wrapped `module`, and holds the same accumulators that are found here.
+
+        `members` are the ranks of its group, or none where that is the whole launch.
+        """
+        group = " ".join(map(str, members))
         with unobserved():
             taken = set(self.parameters.register(module, module)[0])
             for tracked in self.parameters.by_tensor.values():
@@ -103,8 +107,18 @@ class Auditor:
                     tracked.key in taken
                     and (node := torch_private.accumulator(tracked.tensor)) not in self._hooked
                 ):
-                    slot = self._hooked[node] = _slot(tracked)
+                    self._groups[tracked.key] = group
+                    slot = self._hooked[node] = self._slot(tracked)
                     node.register_prehook(lambda _, slot=slot: self._step.hooks.update((slot,)))
+
+    def _slot(self, tracked: Tracked) -> str:
+        """What no wrapper holds is compared within the group of the first."""
+        group = self._groups.get(tracked.key, next(iter(self._groups.values()), ""))
+        return f"{tracked.key.name}#{tracked.key.generation}@{group}"
+
+    def _hooks_in(self, step: _Step, slot: str) -> int:
+        members = slot.rpartition("#")[2].partition("@")[2].split()
+        return _OUTSIDE_GROUP if members and str(self.rank) not in members else step.hooks.get(slot, _NO_HOOK)
 
     @property
     def is_behind(self) -> bool:
@@ -143,7 +157,7 @@ class Auditor:
 
     def _digest(self, parameters: list[Tracked]) -> None:
         parameters = parameters if self.compares_gradients else []
-        fresh = {_slot(t): t.tensor.grad for t in parameters if _slot(t) not in self._digested}
+        fresh = {slot: t.tensor.grad for t in parameters if (slot := self._slot(t)) not in self._digested}
         present = [(slot, gradient) for slot, gradient in fresh.items() if gradient is not None]
         present += [(_LOSS, loss) for loss in self._losses]
         digests = digest(self.audit, [tensor for _, tensor in present], self.device)
@@ -178,7 +192,7 @@ class Auditor:
             step = self._unaudited.popleft()
             findings = self.audit.compare(
                 [step.digests[slot] for slot in self._slots],
-                [step.hooks.get(slot, _NO_HOOK) for slot in self._slots],
+                [self._hooks_in(step, slot) for slot in self._slots],
             )
             by_slot = dict(zip(self._slots, findings, strict=True))
             found = {
@@ -186,5 +200,5 @@ class Auditor:
             }
             if found["differs"] and self.diverged_at is None:
                 self.diverged_at = self.steps_ended
-            if self.leads:
+            if self.rank == 0:
                 self.post("audit", step=step.number, losses_differ=bool(by_slot.get(_LOSS)), **found)

@@ -30,7 +30,8 @@ class Run:
     witness: list[dict[str, Any]] = field(default_factory=list)
     """The first steps: each has its `number`, `skipped`, and for its `ranks` a `seed` and `steers`."""
     witness_ranks: list[int] = field(default_factory=lambda: [0, 1])
-    ranks_per_node: int = 2
+    witness_size: int = 2
+    """How many ranks the launch has, of which capture ran `witness_ranks`."""
     short_epochs: list[dict[str, Any]] = field(default_factory=list)
     timed: bool = False
     """Time find_unused_parameters against the default, and audit nothing."""
@@ -38,6 +39,12 @@ class Run:
     loss: list[str] = field(default_factory=list)
     inputs: list[str] = field(default_factory=list)
     timeout: float = 600
+
+    def part_of(self, rank: int, ranks: int) -> int:
+        """Which of `witness_ranks` it replays. In a smaller run, the last rank is still the last."""
+        if rank == ranks - 1 and ranks < self.witness_size and self.witness_size - 1 in self.witness_ranks:
+            rank = self.witness_size - 1
+        return self.witness_ranks.index(rank) if rank in self.witness_ranks else 1
 
 
 @dataclass(frozen=True)

@@ -62,9 +62,10 @@ class Rank:
         self.world.on_refusal = lambda message: self.finish(JobError(message))
         self.world.on_rank_read = self.world.depends_on_rank
         self.variation = draws.variation = Variation(self.world.depends_on_rank)
-        self.replay = Replay(self.run.witness, self.run.witness_ranks, rank, self.variation)
+        self.replay = Replay(self.run.witness, self.run.part_of(rank, cluster.ranks), self.variation)
         self.strategies = Strategies(self.run.strategy)
         self.announcements = Announcements(self.post, self.world.groups, self.strategies.cargo)
+        self.world.making_group = self.announcements.making_group
         self.states = States(self.post, self.announcements.counts)
         if not self.run.timed:
             self.states.install()
@@ -81,10 +82,11 @@ class Rank:
         Path(f"{self.stem}.pid").write_text(str(self._pid))
 
     def _begin_audit(self) -> None:
+        self.post("joined", ranks_per_node=self.world.ranks_per_node)
         if self.cluster.gpus:
             torch.cuda.set_device(self.device)
             self.post("device", name=torch.cuda.get_device_name(self.device))
-        self.auditor = Auditor(self._open_audit(), self.device, self.channel, self.post, leads=self.rank == 0)
+        self.auditor = Auditor(self._open_audit(), self.device, self.channel, self.post, self.rank)
         if not self.run.timed:
             self.announcements.install()
             self.auditor.install(self.program)
@@ -124,8 +126,9 @@ class Rank:
             self.program.forward_depth -= 1
 
         if not self.run.timed:
-            self.auditor.watch(wrapper.module)
             group = self.world.groups.get(wrapper.process_group)
+            members = group.members if group and len(group.members) < self.cluster.ranks else ()
+            self.auditor.watch(wrapper.module, members)
             self.states.note_wrap(wrapper, group.id if group else "")
             wrapper.register_forward_pre_hook(enter)
             wrapper.register_forward_hook(leave, always_call=True)

@@ -33,6 +33,8 @@ class _Rank:
     meeting: int | None = None
     finished: bool = False
     left: bool = False
+    connecting: Message | None = None
+    """The call that makes a group, which the ledger does not follow."""
     unused: list[str] = field(default_factory=list)
     active_at: float = field(default_factory=time.monotonic)
     facts: dict[str, Any] = field(default_factory=dict)
@@ -108,6 +110,8 @@ class Referee:
                 self._compare_carried(self.ledger.issue(index, group, members, signature, number))
             else:
                 self.ledger.message(index, group, sends, peer, signature, number)
+        elif kind in ("connecting", "connected"):
+            rank.connecting = message | {"step": rank.step} if kind == "connecting" else None
         elif kind == "step":
             rank.step, rank.steps_run = message["number"], rank.steps_run + 1
         elif kind == "arrived":
@@ -166,9 +170,13 @@ class Referee:
             if rank.meeting:
                 rank.meeting, rank.active_at = None, time.monotonic()
 
+    def _waiting_in(self, index: int) -> Message | None:
+        pending = self.ledger.pending(index)
+        return self.ranks[index].connecting if pending is None else self._collectives[pending]
+
     def _is_free(self, index: int) -> bool:
         rank = self.ranks[index]
-        return not rank.finished and not rank.meeting and self.ledger.pending(index) is None
+        return not rank.finished and not rank.meeting and self._waiting_in(index) is None
 
     def _all_idle(self, seconds: float) -> bool:
         """Whether no rank has spoken for so long, and none that could go on has used the CPU."""
@@ -183,6 +191,9 @@ class Referee:
             return state
         if all(rank.left for rank in self.ranks):
             return "finished"
+        if any(rank.connecting for rank in self.ranks):
+            can_move = any(rank.meeting or self._is_free(index) for index, rank in enumerate(self.ranks))
+            state = "waiting" if can_move else "deadlock"
         if state == "deadlock" and self._all_idle(self.stall):
             return state
         # Before the first step it is usual for one rank to download while the others wait.
@@ -201,11 +212,11 @@ class Referee:
             self._listen()
 
     def _describe(self, index: int) -> dict[str, Any]:
-        rank, pending = self.ranks[index], self.ledger.pending(index)
+        rank = self.ranks[index]
         return {
             "step": rank.step,
             "steps_run": rank.steps_run,
             "ended_step": rank.steps_ended == rank.steps_run > 0,
             "unused": rank.unused,
-            "collective": None if pending is None else self._collectives[pending],
+            "collective": self._waiting_in(index),
         }

@@ -38,11 +38,8 @@ class _SteeredDraws(DispatchMode):
 
 
 class Replay:
-    def __init__(
-        self, witness: list[dict[str, Any]], ranks: list[int], rank: int, variation: Variation
-    ) -> None:
-        self.witness, self.variation = witness, variation
-        self._position = ranks.index(rank) if rank in ranks else 1
+    def __init__(self, witness: list[dict[str, Any]], position: int, variation: Variation) -> None:
+        self.witness, self._position, self.variation = witness, position, variation
         self.number = self.steps_run = 0
         self.missed = 0
         """How many steered sites drew nothing in their step."""

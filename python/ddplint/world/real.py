@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from collections.abc import Callable
@@ -32,6 +33,7 @@ class RealWorld(World):
         self.on_claim: Callable[[], None] = lambda: None
         self.on_joined: Callable[[], None] = lambda: None
         self.on_refusal: Callable[[str], NoReturn] = sys.exit
+        self.making_group: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
         self._asked: dict[Any, Any] = {}
         self._is_under_torchrun = dist.is_torchelastic_launched()
         self.set_gpus(self.ranks_per_node)
@@ -73,10 +75,16 @@ class RealWorld(World):
             super()._init_process_group(*args, **kwargs)
             self.on_joined()
 
+    def _new_group(self, *args: Any, **kwargs: Any) -> Any:
+        with self.making_group() if dist.is_initialized() else contextlib.nullcontext():
+            return super()._new_group(*args, **kwargs)
+
     def _rendezvous(self, size: int) -> dict[str, Any]:
         return {"store": self._store, "world_size": self._size, "timeout": self._timeout}
 
     def _backend_for(self, asked: str) -> str:
+        if self._real_gpus and asked.removeprefix("cuda:") == "nccl" and not self._is_backend_open:
+            return "nccl"  # Alone, so that it refuses what it would in the user's launch.
         is_side_group = asked == "gloo" and dist.is_initialized()
         return "cpu:gloo,cuda:nccl" if self._real_gpus and not is_side_group else "gloo"
 

@@ -6,8 +6,9 @@ import pickle
 import pytest
 import torch
 
-from ddplint.observe import portions, taint
-from ddplint.observe.taint import HOST
+from ddplint.observe.sharding import portions
+from ddplint.observe.values import taint
+from ddplint.observe.values.taint import HOST
 
 pytestmark = pytest.mark.usefixtures("mode")
 REAL_AND_HOLLOW = pytest.mark.parametrize("size", [4, 100_000])

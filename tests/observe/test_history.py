@@ -9,9 +9,9 @@ import pytest
 import torch
 from torch.nn import functional
 
-from ddplint.observe import taint
-from ddplint.observe.history import digest, set_digest
-from ddplint.observe.hollow import is_hollow, mark_hollow
+from ddplint.observe.values import taint
+from ddplint.observe.values.history import digest, set_digest
+from ddplint.observe.values.hollow import is_hollow, mark_hollow
 
 pytestmark = pytest.mark.usefixtures("mode")
 
@@ -112,7 +112,7 @@ def test_a_filled_tensor_has_one_history_for_each_value(mode):
 
 PRINT_A_DIGEST = """
 import torch
-from ddplint.observe.dispatch_mode import Hollow, ValueMode, Variation, history
+from ddplint.observe.values.dispatch_mode import Hollow, ValueMode, Variation, history
 with ValueMode(Hollow(True), Variation(print)):
     x = torch.nn.functional.gelu(torch.ones(300, 300) @ torch.ones(300, 300), approximate="tanh")
     print(history.digest(x.t().clamp(None, 1).half()))

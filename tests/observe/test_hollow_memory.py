@@ -12,9 +12,9 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DeviceMesh, Replicate, Shard, distribute_tensor
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
-from ddplint.observe import taint
-from ddplint.observe.history import digest
-from ddplint.observe.hollow import is_hollow
+from ddplint.observe.values import taint
+from ddplint.observe.values.history import digest
+from ddplint.observe.values.hollow import is_hollow
 
 pytestmark = pytest.mark.usefixtures("mode")
 

@@ -1,4 +1,4 @@
-from ddplint.observe.shapes import ShapeRule
+from ddplint.observe.values.shapes import ShapeRule
 
 BATCHES = [(8, 10), (4, 20), (6, 12), (2, 40)]
 

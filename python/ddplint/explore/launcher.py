@@ -15,7 +15,7 @@ from ddplint.explore.protocol import Job, Layout
 from ddplint.host import overlay, processes, tasks
 from ddplint.host.dependencies import dependencies
 from ddplint.observe import branches, job_rank
-from ddplint.observe.python_draws import PythonDraws
+from ddplint.observe.draws.python_draws import PythonDraws
 from ddplint.patches import stand_ins
 from ddplint.programs.preload import preload, preload_sharding
 

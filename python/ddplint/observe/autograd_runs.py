@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ddplint.explore.protocol import Fields, ParameterKey
-from ddplint.observe import taint
+from ddplint.observe.values import taint
 from ddplint.observe.gradients import Gradients
 from ddplint.observe.parameters import Tracked
 from ddplint.observe.plain_backward import PlainBackward

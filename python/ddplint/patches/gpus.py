@@ -13,7 +13,7 @@ from typing import Any
 import torch
 import torch.cuda.nccl
 
-from ddplint.observe import taint
+from ddplint.observe.values import taint
 from ddplint.observe.sites import is_machinery, is_user_code
 from ddplint.patches import registry
 from ddplint.world.devices import devices, on_cpu

@@ -14,8 +14,9 @@ from typing import Any
 
 import torch
 
-from ddplint.observe import history, taint
-from ddplint.observe.hollow import NeedsGpu, is_hollow
+from ddplint.observe.values import history
+from ddplint.observe.values import taint
+from ddplint.observe.values.hollow import NeedsGpu, is_hollow
 from ddplint.patches import registry, torch_private
 
 NOTE = "kernels that need a GPU were left out, which changes values and not the flow of gradient"

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from ddplint.observe import taint
+from ddplint.observe.values import taint
 from ddplint.observe.sites import Stack, here
 from ddplint.patches import registry
 

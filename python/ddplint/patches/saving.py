@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from ddplint.observe import history
-from ddplint.observe.hollow import is_hollow, mark_hollow
+from ddplint.observe.values import history
+from ddplint.observe.values.hollow import is_hollow, mark_hollow
 from ddplint.patches import registry
 from ddplint.patches.torch_private import PICKLES_FOR_COLLECTIVE, unobserved
 

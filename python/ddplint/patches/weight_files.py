@@ -11,8 +11,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from ddplint.observe import history, invention
-from ddplint.observe.hollow import LIMIT, is_hollow
+from ddplint.observe.values import history
+from ddplint.observe.values import invention
+from ddplint.observe.values.hollow import LIMIT, is_hollow
 from ddplint.patches import registry
 from ddplint.patches.hub import ABSENT
 from ddplint.patches.saving import HOLLOW_KEY, hollow_with, saved_digest

@@ -12,7 +12,7 @@ import torch
 
 from ddplint.host import processes
 from ddplint.observe import outputs
-from ddplint.observe.hollow import is_hollow
+from ddplint.observe.values.hollow import is_hollow
 from ddplint.patches.torch_private import unobserved
 from ddplint.programs.program import Observer
 

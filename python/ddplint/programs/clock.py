@@ -13,7 +13,7 @@ import time
 from typing import Any
 
 from ddplint.observe.sites import is_user_code
-from ddplint.observe.variation import Variation
+from ddplint.observe.draws.variation import Variation
 from ddplint.patches import registry
 from ddplint.programs.instrument import hooks
 

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import torch
 
 from ddplint.explore.protocol import Gap, LoaderFacts, LoaderName
-from ddplint.observe import outputs, taint
+from ddplint.observe import outputs
+from ddplint.observe.values import taint
 from ddplint.observe.sites import Frame, Stack, is_user_code
 from ddplint.patches.torch_private import tree_map, unobserved
 from ddplint.programs import batches

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from torch import nn
 
 from ddplint.explore.protocol import Gap, Progress
-from ddplint.observe.variation import Variation
+from ddplint.observe.draws.variation import Variation
 from ddplint.programs.clock import Clock
 
 

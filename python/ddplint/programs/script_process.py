@@ -7,7 +7,7 @@ import os
 import time
 from abc import ABC, abstractmethod
 
-from ddplint.observe.python_draws import PythonDraws
+from ddplint.observe.draws.python_draws import PythonDraws
 from ddplint.patches import launchers
 from ddplint.programs import instrument, seeds
 from ddplint.programs.settings import VARIABLE, Settings

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ddplint.host.ledger import ANY_RANK
-from ddplint.observe.cargo import Cargo
+from ddplint.observe.sharding.cargo import Cargo
 from ddplint.observe.sites import TORCH_FOLDER
 from ddplint.patches import torch_private
 from ddplint.verify.places import current_places

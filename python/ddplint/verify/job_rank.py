@@ -8,7 +8,7 @@ from torch import nn
 
 from ddplint.explore.protocol import Job
 from ddplint.host import overlay
-from ddplint.observe.python_draws import PythonDraws
+from ddplint.observe.draws.python_draws import PythonDraws
 from ddplint.programs import archive, sharded_job
 from ddplint.programs import job as job_loader
 from ddplint.programs.job_program import JobProgram

@@ -16,7 +16,7 @@ from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, start_pr
 
 from ddplint.host import processes, sandbox, tasks
 from ddplint.host.ledger import Ledger
-from ddplint.observe.python_draws import PythonDraws
+from ddplint.observe.draws.python_draws import PythonDraws
 from ddplint.patches import stand_ins
 from ddplint.patches.torch_private import COMPILER
 from ddplint.programs.preload import preload, preload_sharding

@@ -16,9 +16,9 @@ import torch.distributed as dist
 
 from ddplint.explore.protocol import Gap
 from ddplint.job_error import JobError
-from ddplint.observe.python_draws import PythonDraws
+from ddplint.observe.draws.python_draws import PythonDraws
 from ddplint.observe.sites import Frame
-from ddplint.observe.variation import Variation
+from ddplint.observe.draws.variation import Variation
 from ddplint.patches import stand_ins
 from ddplint.patches.torch_private import unobserved
 from ddplint.programs.program import Program

@@ -18,7 +18,7 @@ import torch.distributed as dist
 
 from ddplint.explore.protocol import ON_HOST, Fields, Issue
 from ddplint.host.ledger import ANY_RANK
-from ddplint.observe import taint
+from ddplint.observe.values import taint
 from ddplint.observe.recorder import Recorder
 from ddplint.observe.sites import here
 from ddplint.patches import torch_private
@@ -29,7 +29,7 @@ from ddplint.world.devices import devices
 from ddplint.world.world import Group
 
 if TYPE_CHECKING:
-    from ddplint.observe.cargo import Cargo
+    from ddplint.observe.sharding.cargo import Cargo
     from ddplint.world.simulated import SimulatedWorld
 
 MAX_OPEN_WORKS = 4096

@@ -11,7 +11,8 @@ from typing import Any
 
 import torch
 
-from ddplint.observe import operators, taint
+from ddplint.observe.values import operators
+from ddplint.observe.values import taint
 from ddplint.patches import torch_private
 
 OPERATIONS = {

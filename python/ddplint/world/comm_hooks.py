@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ddplint.explore.protocol import Gap
-from ddplint.observe import taint
+from ddplint.observe.values import taint
 from ddplint.observe.sites import Frame, Stack, here, is_machinery
 
 _TORCH_HOOKS = "torch.distributed.algorithms.ddp_comm_hooks."

@@ -14,9 +14,9 @@ from typing import Any
 
 import torch
 
-from ddplint.observe import taint
+from ddplint.observe.values import taint
 from ddplint.observe.sites import is_machinery
-from ddplint.observe.taint import HOST
+from ddplint.observe.values.taint import HOST
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 FACTORIES = {

@@ -9,7 +9,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ddplint.observe import taint
+from ddplint.observe.values import taint
 from ddplint.patches import torch_private
 from ddplint.world import batch_norm
 from ddplint.world.devices import concerns, devices, name_of

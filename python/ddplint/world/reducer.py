@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ddplint.explore.protocol import Fields, Gap, WrapperKey
-from ddplint.observe import taint
-from ddplint.observe.hollow import is_hollow
+from ddplint.observe.values import taint
+from ddplint.observe.values.hollow import is_hollow
 from ddplint.observe.sites import here
 from ddplint.patches.torch_private import unobserved
 from ddplint.world import delivery

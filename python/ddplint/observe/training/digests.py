@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from ddplint.observe import history, outputs
-from ddplint.observe.hollow import is_hollow
+from ddplint.observe.values import history
+from ddplint.observe import outputs
+from ddplint.observe.values.hollow import is_hollow
 from ddplint.patches.torch_private import tree_leaves, unobserved
 from ddplint.programs import seeds
 from ddplint.programs.generators import save_generators

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from ddplint.explore.protocol import Fields
-from ddplint.observe import taint
+from ddplint.observe.values import taint
 from ddplint.observe.parameters import Parameters
 from ddplint.observe.sites import Stack, here
 from ddplint.observe.training.loss_terms import PRODUCTS, QUOTIENTS, Scale

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from ddplint.explore.protocol import Fields
-from ddplint.observe import taint
+from ddplint.observe.values import taint
 from ddplint.observe.sites import Stack, here
 from ddplint.observe.training.nodes import following
 from ddplint.patches.torch_private import unobserved

@@ -9,7 +9,7 @@ import torch
 
 from ddplint.explore.protocol import Fields
 from ddplint.explore.training_facts import TrainingFacts
-from ddplint.observe.dispatch_mode import ValueMode
+from ddplint.observe.values.dispatch_mode import ValueMode
 from ddplint.observe.function_mode import CallMode
 from ddplint.observe.training.chance import Chance
 from ddplint.observe.training.feeds import Feeds

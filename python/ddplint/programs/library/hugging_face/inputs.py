@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import torch
 
-from ddplint.observe import taint
+from ddplint.observe.values import taint
 from ddplint.programs.library.hugging_face import audio, images, labels, text, weaving
 from ddplint.programs.library.hugging_face.series import series
 from ddplint.programs.library.hugging_face.subject import Batch, Maker, Subject, cannot_make

@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import torch
 
-from ddplint.observe import history
-from ddplint.observe.call import Call
-from ddplint.observe.history import ALL_ZERO, UNIFORM
-from ddplint.observe.operator_names import named, table
+from ddplint.observe.values import history
+from ddplint.observe.values.call import Call
+from ddplint.observe.values.history import ALL_ZERO, UNIFORM
+from ddplint.observe.values.operator_names import named, table
 
 _OF_EQUALS = table(
     {"sub sub_ _foreach_sub _foreach_sub_ dist mse_loss ne lt gt": 0, "eq le ge equal allclose": 1}

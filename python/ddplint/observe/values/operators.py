@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ddplint.observe.operator_names import named, table
+from ddplint.observe.values.operator_names import named, table
 from ddplint.patches.torch_private import schema
 
 _SIZE_ARGUMENTS = ("size", "repeats", "output_size", "pad", "n", "m", "steps", "num_classes", "num_weights")

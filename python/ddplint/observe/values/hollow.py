@@ -16,13 +16,17 @@ from typing import Any
 
 import torch
 
-from ddplint.observe import comparisons, freed_storage, history, invention, taint
-from ddplint.observe.call import Call
-from ddplint.observe.history import ALL_ONE, ALL_ZERO, UNIFORM
-from ddplint.observe.invention import NOT_NEGATIVE, Range
-from ddplint.observe.layouts import Layout, flatten, layout_of, rebuild, signature_of
-from ddplint.observe.operator_names import named
-from ddplint.observe.provenance import history_of
+from ddplint.observe.values import comparisons
+from ddplint.observe.values import freed_storage
+from ddplint.observe.values import history
+from ddplint.observe.values import invention
+from ddplint.observe.values import taint
+from ddplint.observe.values.call import Call
+from ddplint.observe.values.history import ALL_ONE, ALL_ZERO, UNIFORM
+from ddplint.observe.values.invention import NOT_NEGATIVE, Range
+from ddplint.observe.values.layouts import Layout, flatten, layout_of, rebuild, signature_of
+from ddplint.observe.values.operator_names import named
+from ddplint.observe.values.provenance import history_of
 from ddplint.patches.torch_private import tree_map, unobserved
 
 LIMIT = 1 << 16

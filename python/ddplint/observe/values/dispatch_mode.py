@@ -8,16 +8,20 @@ from typing import Any
 
 import torch
 
-from ddplint.observe import history, operators, portions, routes, taint
-from ddplint.observe.call import Call
-from ddplint.observe.hollow import Hollow, NeedsGpu
-from ddplint.observe.layouts import TAKES_MASKS
-from ddplint.observe.operator_names import named
-from ddplint.observe.operators import Operator
+from ddplint.observe.values import history
+from ddplint.observe.values import operators
+from ddplint.observe.sharding import portions
+from ddplint.observe.draws import routes
+from ddplint.observe.values import taint
+from ddplint.observe.values.call import Call
+from ddplint.observe.values.hollow import Hollow, NeedsGpu
+from ddplint.observe.values.layouts import TAKES_MASKS
+from ddplint.observe.values.operator_names import named
+from ddplint.observe.values.operators import Operator
 from ddplint.observe.sites import here
-from ddplint.observe.torch_draws import TorchDraws
+from ddplint.observe.draws.torch_draws import TorchDraws
 from ddplint.observe.untraced import untraced
-from ddplint.observe.variation import Variation
+from ddplint.observe.draws.variation import Variation
 from ddplint.patches.torch_private import DispatchMode, in_fake_mode, no_function_mode
 
 MAX_SUBJECT_ELEMENTS = 1024

@@ -8,8 +8,8 @@ import math
 
 import torch
 
-from ddplint.observe.call import Call
-from ddplint.observe.operator_names import named, table
+from ddplint.observe.values.call import Call
+from ddplint.observe.values.operator_names import named, table
 
 _MAX_WINDOW = 1 << 16
 _STOCK = 8 * _MAX_WINDOW

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 
 from ddplint.explore.protocol import ParameterKey
-from ddplint.observe import history
-from ddplint.observe.pieces import Piece
-from ddplint.observe.replicas import Replicas
+from ddplint.observe.values import history
+from ddplint.observe.state.pieces import Piece
+from ddplint.observe.state.replicas import Replicas
 from ddplint.observe.sites import Stack
 from ddplint.observe.wrappers import Wrappers
 

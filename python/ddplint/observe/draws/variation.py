@@ -6,7 +6,8 @@ import random
 from collections.abc import Callable, Iterator
 
 from ddplint.explore.protocol import Decision, Draw, Plan, Steer
-from ddplint.observe import history, taint
+from ddplint.observe.values import history
+from ddplint.observe.values import taint
 from ddplint.observe.sites import Frame, here, is_user_code
 from ddplint.programs.watched import Watch
 

@@ -12,8 +12,8 @@ from typing import Any
 
 import torch
 
-from ddplint.observe.operator_names import table
-from ddplint.observe.operators import Operator
+from ddplint.observe.values.operator_names import table
+from ddplint.observe.values.operators import Operator
 from ddplint.patches.torch_private import suggest_memory_format, tree_map
 
 Kernel = Callable[[], Any]

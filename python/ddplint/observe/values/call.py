@@ -6,8 +6,9 @@ from typing import Any
 
 import torch
 
-from ddplint.observe import history, taint
-from ddplint.observe.operators import Operator
+from ddplint.observe.values import history
+from ddplint.observe.values import taint
+from ddplint.observe.values.operators import Operator
 
 
 class Call:

@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ddplint.observe import history, meta_kernels, taint
-from ddplint.observe.call import Call
-from ddplint.observe.operator_names import named
-from ddplint.observe.operators import Operator
+from ddplint.observe.values import history
+from ddplint.observe.values import meta_kernels
+from ddplint.observe.values import taint
+from ddplint.observe.values.call import Call
+from ddplint.observe.values.operator_names import named
+from ddplint.observe.values.operators import Operator
 from ddplint.patches.torch_private import tree_map
 
 TAKES_MASKS = named("index")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from ddplint.observe.taint import Facts
+from ddplint.observe.values.taint import Facts
 from ddplint.patches import registry
 
 

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ddplint.observe import history, taint
-from ddplint.observe.hollow import Hollow, is_hollow
-from ddplint.observe.pieces import NOWHERE, Piece
-from ddplint.observe.replicas import Replicas
+from ddplint.observe.values import history
+from ddplint.observe.values import taint
+from ddplint.observe.values.hollow import Hollow, is_hollow
+from ddplint.observe.state.pieces import NOWHERE, Piece
+from ddplint.observe.state.replicas import Replicas
 from ddplint.observe.sites import Frame, Stack, here
 from ddplint.observe.untraced import untraced
 from ddplint.patches import registry, torch_private

@@ -14,8 +14,9 @@ import torch.distributed as dist
 from torch import nn
 
 from ddplint.explore.protocol import Fields, Restart, WrapperKey
-from ddplint.observe import outputs, taint
-from ddplint.observe.shard_uses import ShardUses
+from ddplint.observe import outputs
+from ddplint.observe.values import taint
+from ddplint.observe.sharding.shard_uses import ShardUses
 from ddplint.observe.wrappers import Wrappers
 from ddplint.patches import registry
 from ddplint.patches.torch_private import unobserved

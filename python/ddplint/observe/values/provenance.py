@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import torch
 
-from ddplint.observe import history
-from ddplint.observe.call import Call
-from ddplint.observe.layouts import Signature
-from ddplint.observe.operator_names import named, table
+from ddplint.observe.values import history
+from ddplint.observe.values.call import Call
+from ddplint.observe.values.layouts import Signature
+from ddplint.observe.values.operator_names import named, table
 
 _COPIES = named("clone _to_copy copy_ _foreach_copy_ lift_fresh_copy")
 _FILLS: dict[str, int | str] = table({

@@ -9,8 +9,8 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 if TYPE_CHECKING:
-    from ddplint.observe.portions import Portion
-    from ddplint.observe.replicas import Copy
+    from ddplint.observe.sharding.portions import Portion
+    from ddplint.observe.state.replicas import Copy
     from ddplint.observe.sites import Stack
     from ddplint.programs.watched import Watch
 

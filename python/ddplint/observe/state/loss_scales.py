@@ -5,9 +5,9 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
-from ddplint.observe import history
-from ddplint.observe.pieces import Piece
-from ddplint.observe.replicas import Replicas
+from ddplint.observe.values import history
+from ddplint.observe.state.pieces import Piece
+from ddplint.observe.state.replicas import Replicas
 from ddplint.observe.sites import Stack, here
 from ddplint.patches import registry, torch_private
 

@@ -12,9 +12,10 @@ from typing import NamedTuple
 import torch
 
 from ddplint.explore.protocol import ParameterKey
-from ddplint.observe import history, taint
-from ddplint.observe.call import Call
-from ddplint.observe.operator_names import named
+from ddplint.observe.values import history
+from ddplint.observe.values import taint
+from ddplint.observe.values.call import Call
+from ddplint.observe.values.operator_names import named
 
 _COPIES = named("clone _to_copy copy_ _foreach_copy_ constant_pad_nd")
 _JOINS = named("cat stack _chunk_cat")

@@ -16,7 +16,7 @@ import numpy as np
 
 from ddplint.explore.protocol import Draw, Steer
 from ddplint.observe.sites import is_importing_library, is_stdlib
-from ddplint.observe.variation import Variation
+from ddplint.observe.draws.variation import Variation
 from ddplint.patches import registry
 from ddplint.programs.watched import watched
 

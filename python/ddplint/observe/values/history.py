@@ -16,8 +16,8 @@ from typing import Any
 
 import torch
 
-from ddplint.observe import taint
-from ddplint.observe.taint import Facts, Place
+from ddplint.observe.values import taint
+from ddplint.observe.values.taint import Facts, Place
 from ddplint.patches.torch_private import unobserved
 
 MAX_HASHED_ELEMENTS = 1 << 20

@@ -15,8 +15,8 @@ from torch import nn
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ddplint.explore.protocol import Fields, ParameterKey
-from ddplint.observe import taint
-from ddplint.observe.cargo import Cargo, Slot
+from ddplint.observe.values import taint
+from ddplint.observe.sharding.cargo import Cargo, Slot
 from ddplint.observe.function_mode import CallMode
 from ddplint.observe.sites import TORCH_FOLDER, Stack, folder_of, here, stack_of
 from ddplint.patches import registry

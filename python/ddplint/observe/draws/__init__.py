@@ -1,0 +1,1 @@
+"""Logs and steers what chance decides."""

@@ -1,0 +1,1 @@
+"""Follows which parameters a shard or a collective holds."""

@@ -1,0 +1,1 @@
+"""Follows the state that training reads, to tell where the replicas part."""

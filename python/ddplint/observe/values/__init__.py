@@ -1,0 +1,1 @@
+"""How operators run on hollow tensors, and what is known of each value."""

@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from bench.lines import DDPLINT, FINDINGS, WORKLOADS, Line, Setup, at_most, baseline, faster
+from bench.lines import CLEAN, DDPLINT, FINDINGS, WORKLOADS, Line, Measured, Setup, at_most, baseline, faster
 from bench.measure import Command, Cost, alternate, run
 
 LAUNCHES = WORKLOADS / "launches"
@@ -88,3 +88,12 @@ def crash(setup: Setup) -> Iterator[Line]:
     real: Command = [sys.executable, "-m", "torch.distributed.run", "--standalone", *launch]
     costs = alternate([(ours, FINDINGS), (real, (1,))], setup.rounds)
     yield at_most("`run`, a tiny model that crashes at once", "two Gloo ranks", costs[0], costs[1], 1)
+
+
+def scale(setup: Setup) -> Iterator[Line]:
+    def launch(nodes: int, epochs: int) -> Measured:
+        return [*_run(LAUNCHES / "healthy.py", "--no-cache", f"--nnodes={nodes}"), str(epochs)], CLEAN
+
+    usual, wide, long = alternate([launch(1, 100), launch(128, 100), launch(1, 1000)], setup.rounds)
+    yield at_most("`run`, ResNet-50 on 1,024 ranks", "8 ranks", wide, usual, 1.5)
+    yield at_most("`run`, ResNet-50 for 1,000 epochs", "100 epochs", long, usual, 1.5)

@@ -139,6 +139,7 @@ ROWS: dict[str, Callable[[Setup], Iterator[Line]]] = {
     "m2m100": partial(against_floor, "M2M100 with LayerDrop", "m2m100.py", FINDINGS, 3, 600),
     "script": script,
     "launch": launches.whole,
+    "scale": launches.scale,
     "watch": launches.watch,
     "crash": launches.crash,
     "sharded": sharded,

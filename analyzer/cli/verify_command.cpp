@@ -119,6 +119,8 @@ private:
             (options_.measure_find_unused && setting != Setting::static_graph)))) {
         RunPlan &plan = runs.emplace_back(PlannedRun{target, basePlan(target)}).plan;
         plan.setting = setting;
+        for (const Finding &finding : reports_.back().findings)
+          plan.reported_rules.push_back(finding.rule);
         planReplay(analysis, plan);
       }
   }

@@ -38,7 +38,8 @@ std::vector<RankAccount> ranksOf(const Json &list) {
                      .steps_run = json.at("steps_run"),
                      .ended_step = json.at("ended_step"),
                      .finished = json.contains("finished"),
-                     .unused = json.at("unused")};
+                     .unused = json.at("unused"),
+                     .batches = json.at("batches")};
     if (const Json *finished = member(json, "finished"))
       rank.missed_steers = finished->at("missed_steers");
     if (const Json *open = member(json, "collective"))

@@ -37,7 +37,8 @@ struct RankAccount {
   std::int64_t steps_run = 0;
   bool ended_step = false;
   bool finished = false;
-  Names unused; ///< In the last step that it ended.
+  Names unused;                      ///< In the last step that it ended.
+  std::vector<std::int64_t> batches; ///< A digest of the inputs of each training forward.
   int missed_steers = 0;
   std::optional<OpenCollective> collective;
   std::optional<Raised> raised;

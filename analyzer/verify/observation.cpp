@@ -1,6 +1,7 @@
 #include "verify/observation.h"
 
 #include "explain/read_log.h"
+#include "verify/batches.h"
 #include "verify/differences.h"
 #include "verify/whereabouts.h"
 
@@ -85,6 +86,7 @@ public:
       seen_.steps_run = std::max(seen_.steps_run, rank.steps_run);
     addUnaudited();
     const Cause cause = findOutcome();
+    compareBatches(run_, account_, seen_);
     seen_.could_run = cause != Cause::circumstances;
     seen_.reason = whyNotReached(cause);
     if (seen_.reason.empty())
@@ -255,7 +257,8 @@ private:
   /// Collectives of one size can pair up wrongly for a while, so the first wait counts too.
   Incident withWaits(Kind kind, Names parameters) const {
     Incident incident{.kind = kind, .parameters = std::move(parameters)};
-    for (const RankAccount &rank : llvm::concat<const RankAccount>(account_.parting, account_.ranks))
+    for (const RankAccount &rank :
+         llvm::concat<const RankAccount>(account_.parting, account_.ranks))
       if (rank.collective) {
         incident.stacks.push_back(rank.collective->places);
         incident.awaited_purposes.push_back(rank.collective->purpose);

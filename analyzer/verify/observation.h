@@ -22,7 +22,9 @@ struct Observation {
   Names differing; ///< These three hold whatever some step showed.
   Names unused_on_some_ranks;
   Names unused_on_all_ranks;
-  Names parted; ///< The state that differed when the replicas were first seen apart.
+  Names parted;              ///< The state that differed when the replicas were first seen apart.
+  bool same_batches = false; ///< Two ranks gave their models the same batches.
+  bool repeated_batches = false; ///< A rank's batches began again, in the same order.
 
   std::string backend;
   std::string gpu;

@@ -44,6 +44,7 @@ struct RunPlan {
 
   Result predicted = Result::unknown;
   Prediction prediction;
+  Names reported_rules;
   bool mends_state = false; ///< The job lets its weights differ for a while, on purpose.
   /// Nothing on the way to it is left to data or luck, so a clean run refutes the prediction.
   bool is_certain = false;

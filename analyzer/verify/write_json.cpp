@@ -25,6 +25,8 @@ OrderedJson observationJson(const Observation &seen) {
                    {"unused_on_some_ranks", seen.unused_on_some_ranks},
                    {"differing", seen.differing},
                    {"parted", seen.parted},
+                   {"same_batches", seen.same_batches},
+                   {"repeated_batches", seen.repeated_batches},
                    {"notes", OrderedJson::array()}};
   for (const Note &note : seen.notes)
     json["notes"].push_back(noteJson(note));

@@ -1,9 +1,9 @@
 import pytest
 import torch
 
+from ddplint.observe.draws.variation import Variation
 from ddplint.observe.values.dispatch_mode import ValueMode
 from ddplint.observe.values.hollow import Hollow
-from ddplint.observe.draws.variation import Variation
 
 
 @pytest.fixture

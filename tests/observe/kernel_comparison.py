@@ -11,14 +11,12 @@ import warnings
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
-from ddplint.observe.values import invention
-from ddplint.observe.values import operators
-from ddplint.observe.values import taint
+from ddplint.observe.draws.variation import Variation
+from ddplint.observe.values import invention, operators, taint
 from ddplint.observe.values.call import Call
 from ddplint.observe.values.dispatch_mode import ValueMode
 from ddplint.observe.values.hollow import Hollow, mark_hollow
 from ddplint.observe.values.invention import Range
-from ddplint.observe.draws.variation import Variation
 from ddplint.patches.torch_private import DispatchMode
 
 BOUNDS = {Range.NONNEGATIVE: (0, torch.inf), Range.PROBABILITY: (0, 1), Range.NONPOSITIVE: (-torch.inf, 0)}

@@ -5,9 +5,7 @@ import functools
 import pytest
 import torch
 
-from ddplint.observe.values import invention
-from ddplint.observe.values import meta_kernels
-from ddplint.observe.values import operator_names
+from ddplint.observe.values import invention, meta_kernels, operator_names
 from observe.kernel_comparison import Comparison, compare_samples, operator_samples
 
 

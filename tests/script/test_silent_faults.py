@@ -1,5 +1,6 @@
 """The rules about data and the update, on whole scripts. Each run covers many cases, to stay quick."""
 
+import json
 import re
 from pathlib import Path
 
@@ -71,6 +72,17 @@ def test_the_fix_adds_a_sampler_and_its_set_epoch(tmp_path):
         "for epoch in range(2):\n    loader.sampler.set_epoch(epoch)\n",
     ):
         assert text in script.read_text()
+
+
+@pytest.mark.parametrize(
+    ("rule", "field"), [("duplicated-samples", "same_batches"), ("repeated-shuffle", "repeated_batches")]
+)
+def test_real_ranks_get_such_batches(rule, field, tmp_path):
+    (tmp_path / "train.py").write_text(examples_of(rule)[0])
+    done = ddplint("verify", "--output-format=json", "--steps=40", "run", "train.py", cwd=tmp_path)
+    seen = json.loads(done.stdout)["targets"][0]["observed"]["default"]
+    assert [name for name in ("same_batches", "repeated_batches") if seen[name]] == [field]
+    assert seen["notes"][0]["message"].startswith(f"{rule} is confirmed")
 
 
 @pytest.mark.parametrize(

@@ -10,12 +10,12 @@ from typing import Any
 import torch
 
 from ddplint.explore.protocol import Fields, ParameterKey
-from ddplint.observe.values import taint
 from ddplint.observe.gradients import Gradients
 from ddplint.observe.parameters import Tracked
 from ddplint.observe.plain_backward import PlainBackward
 from ddplint.observe.recorder import Recorder
 from ddplint.observe.sites import here
+from ddplint.observe.values import taint
 from ddplint.patches import registry, torch_private
 from ddplint.patches.torch_private import unobserved
 

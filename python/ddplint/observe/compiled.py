@@ -20,8 +20,8 @@ from ddplint.explore.protocol import Gap, ParameterKey
 from ddplint.folders import OWN_FOLDER
 from ddplint.host import processes
 from ddplint.observe import outputs
-from ddplint.observe.values.dispatch_mode import ValueMode
 from ddplint.observe.sites import Frame, Stack, is_machinery
+from ddplint.observe.values.dispatch_mode import ValueMode
 from ddplint.observe.wrappers import Wrappers
 from ddplint.patches import compiling, registry, torch_private
 from ddplint.patches.compiling import Compiled

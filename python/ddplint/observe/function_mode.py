@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ddplint.observe.values import taint
 from ddplint.observe.autograd_runs import AutogradRuns
-from ddplint.observe.values.hollow import is_hollow, readable
+from ddplint.observe.draws.variation import Variation
 from ddplint.observe.sites import Stack, here, is_user_code
 from ddplint.observe.untraced import untraced
-from ddplint.observe.draws.variation import Variation
+from ddplint.observe.values import taint
+from ddplint.observe.values.hollow import is_hollow, readable
 from ddplint.patches import registry, torch_private
 from ddplint.patches.torch_private import unobserved
 from ddplint.programs.watched import Watch, watched

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ddplint.explore.protocol import ParameterKey
-from ddplint.observe.values import taint
-from ddplint.observe.sharding.cargo import Cargo
 from ddplint.observe.recorder import Recorder
+from ddplint.observe.sharding.cargo import Cargo
 from ddplint.observe.sites import Stack, here
+from ddplint.observe.values import taint
 from ddplint.patches.torch_private import unobserved
 
 

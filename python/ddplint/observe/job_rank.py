@@ -9,9 +9,9 @@ from torch import nn
 
 from ddplint.explore.protocol import Job
 from ddplint.explore.scheduler import Assignment
-from ddplint.observe.values.hollow import mark_hollow
 from ddplint.observe.draws.python_draws import PythonDraws
 from ddplint.observe.session import Session
+from ddplint.observe.values.hollow import mark_hollow
 from ddplint.patches import stand_ins
 from ddplint.programs import errors, seeds, sharded_job
 from ddplint.programs import job as job_loader

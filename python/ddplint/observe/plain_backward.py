@@ -14,12 +14,11 @@ from typing import Any
 import torch
 
 from ddplint.explore.protocol import Fields
-from ddplint.observe.values import history
-from ddplint.observe.values import taint
 from ddplint.observe.branches import LineTracer
-from ddplint.observe.values.dispatch_mode import ValueMode
 from ddplint.observe.recorder import Recorder, is_ddps_own
 from ddplint.observe.untraced import untraced
+from ddplint.observe.values import history, taint
+from ddplint.observe.values.dispatch_mode import ValueMode
 from ddplint.patches.torch_private import unobserved
 
 MIN_OPERATIONS = 500

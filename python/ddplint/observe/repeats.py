@@ -12,8 +12,8 @@ import torch
 
 from ddplint.observe import outputs
 from ddplint.observe.recorder import is_ddps_own
-from ddplint.observe.values.shapes import ShapeRule, Shapes
 from ddplint.observe.sites import here
+from ddplint.observe.values.shapes import ShapeRule, Shapes
 from ddplint.observe.wrappers import Wrappers
 from ddplint.patches.torch_private import no_function_mode, tree_leaves, tree_map
 

@@ -18,27 +18,27 @@ from torch import nn
 from ddplint.explore.protocol import Error, Fields, Gap, Layout, Owner, Plan, Record
 from ddplint.explore.scheduler import Assignment
 from ddplint.host import isolation
-from ddplint.observe.values import history
 from ddplint.observe.assignments import Assignments
 from ddplint.observe.autograd_runs import AutogradRuns
 from ddplint.observe.branches import LineTracer
 from ddplint.observe.compiled import CompiledCalls
-from ddplint.observe.values.dispatch_mode import ValueMode
+from ddplint.observe.draws.python_draws import PythonDraws
+from ddplint.observe.draws.variation import Variation
 from ddplint.observe.function_mode import CallMode
 from ddplint.observe.gradients import Gradients
-from ddplint.observe.values.hollow import Hollow, is_hollow
 from ddplint.observe.plain_backward import PlainBackward
-from ddplint.observe.draws.python_draws import PythonDraws
 from ddplint.observe.recorder import Recorder
 from ddplint.observe.repeats import Repeats
 from ddplint.observe.roles import RoleTests
 from ddplint.observe.sharding.shard_copies import ShardCopies
-from ddplint.observe.sites import is_machinery, is_user_code
 from ddplint.observe.sharding.strategies import Strategies
+from ddplint.observe.sites import is_machinery, is_user_code
 from ddplint.observe.state.trained_state import TrainedState
 from ddplint.observe.training.watch import TrainingWatch
 from ddplint.observe.untraced import untraced
-from ddplint.observe.draws.variation import Variation
+from ddplint.observe.values import history
+from ddplint.observe.values.dispatch_mode import ValueMode
+from ddplint.observe.values.hollow import Hollow, is_hollow
 from ddplint.observe.wrappers import Wrappers
 from ddplint.patches import compiling, kernels, lightning, registry, stand_ins, threads, torch_private
 from ddplint.programs import errors, workers

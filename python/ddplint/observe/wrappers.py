@@ -13,14 +13,12 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ddplint.explore.protocol import Fields, WrapperKey
-from ddplint.observe import ddp_options
-from ddplint.observe.values import history
-from ddplint.observe import outputs
-from ddplint.observe.values import taint
+from ddplint.observe import ddp_options, outputs
 from ddplint.observe.branches import LineTracer
 from ddplint.observe.gradients import Gradients
-from ddplint.observe.values.hollow import Hollow
 from ddplint.observe.sites import Stack, here, packages_on_stack
+from ddplint.observe.values import history, taint
+from ddplint.observe.values.hollow import Hollow
 from ddplint.patches import registry, torch_private
 from ddplint.patches.torch_private import unobserved
 from ddplint.programs.program import Program

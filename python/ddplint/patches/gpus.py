@@ -13,8 +13,8 @@ from typing import Any
 import torch
 import torch.cuda.nccl
 
-from ddplint.observe.values import taint
 from ddplint.observe.sites import is_machinery, is_user_code
+from ddplint.observe.values import taint
 from ddplint.patches import registry
 from ddplint.world.devices import devices, on_cpu
 

@@ -14,8 +14,7 @@ from typing import Any
 
 import torch
 
-from ddplint.observe.values import history
-from ddplint.observe.values import taint
+from ddplint.observe.values import history, taint
 from ddplint.observe.values.hollow import NeedsGpu, is_hollow
 from ddplint.patches import registry, torch_private
 

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from ddplint.observe.values import taint
 from ddplint.observe.sites import Stack, here
+from ddplint.observe.values import taint
 from ddplint.patches import registry
 
 _logged_at: dict[str, Stack] = {}

@@ -11,8 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ddplint.observe.values import history
-from ddplint.observe.values import invention
+from ddplint.observe.values import history, invention
 from ddplint.observe.values.hollow import LIMIT, is_hollow
 from ddplint.patches import registry
 from ddplint.patches.hub import ABSENT

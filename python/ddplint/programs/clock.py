@@ -12,8 +12,8 @@ import sys
 import time
 from typing import Any
 
-from ddplint.observe.sites import is_user_code
 from ddplint.observe.draws.variation import Variation
+from ddplint.observe.sites import is_user_code
 from ddplint.patches import registry
 from ddplint.programs.instrument import hooks
 

@@ -17,9 +17,9 @@ import torch
 from torch import nn
 
 from ddplint.explore.protocol import Progress
-from ddplint.observe.values import taint
-from ddplint.observe.sites import Frame, here
 from ddplint.observe.draws.variation import Variation
+from ddplint.observe.sites import Frame, here
+from ddplint.observe.values import taint
 from ddplint.patches.torch_private import unobserved
 from ddplint.programs.members import members_of
 from ddplint.programs.watched import Watch, plain, watched

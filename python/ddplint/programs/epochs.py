@@ -15,8 +15,8 @@ import torch
 
 from ddplint.explore.protocol import Gap, LoaderFacts, LoaderName
 from ddplint.observe import outputs
-from ddplint.observe.values import taint
 from ddplint.observe.sites import Frame, Stack, is_user_code
+from ddplint.observe.values import taint
 from ddplint.patches.torch_private import tree_map, unobserved
 from ddplint.programs import batches
 

@@ -17,8 +17,9 @@ import torch.distributed as dist
 from ddplint.explore.protocol import Gap
 from ddplint.job_error import JobError
 from ddplint.observe.draws.python_draws import PythonDraws
-from ddplint.observe.sites import Frame
 from ddplint.observe.draws.variation import Variation
+from ddplint.observe.sites import Frame
+from ddplint.observe.training import digests
 from ddplint.patches import stand_ins
 from ddplint.patches.torch_private import unobserved
 from ddplint.programs.program import Program
@@ -115,7 +116,9 @@ class Rank:
         )
 
     def watch(self, wrapper: Any) -> None:
-        def enter(*_: Any) -> None:
+        def enter(_: Any, args: Any, kwargs: Any) -> None:
+            if torch.is_grad_enabled() and not self.program.has_own_steps:  # A job makes its data up.
+                self._post_batch((args, kwargs))
             self.announcements.last_forward = current_places()
             self.program.forward_depth += 1
             if torch.is_grad_enabled() and wrapper.require_backward_grad_sync:
@@ -130,9 +133,14 @@ class Rank:
             members = group.members if group and len(group.members) < self.cluster.ranks else ()
             self.auditor.watch(wrapper.module, members)
             self.states.note_wrap(wrapper, group.id if group else "")
-            wrapper.register_forward_pre_hook(enter)
+            wrapper.register_forward_pre_hook(enter, with_kwargs=True)
             wrapper.register_forward_hook(leave, always_call=True)
             self.program.on_wrap(wrapper.module)
+
+    def _post_batch(self, inputs: Any) -> None:
+        with unobserved():
+            if tensors := [each for each in digests.tensors_of(inputs) if each.numel()]:
+                self.post("batch", digest=digests.combined(*self.states.digest(tensors)))
 
     def discount(self, operations: int) -> None:
         pass

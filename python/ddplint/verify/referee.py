@@ -36,6 +36,7 @@ class _Rank:
     connecting: Message | None = None
     """The call that makes a group, which the ledger does not follow."""
     unused: list[str] = field(default_factory=list)
+    batches: list[int] = field(default_factory=list)
     active_at: float = field(default_factory=time.monotonic)
     facts: dict[str, Any] = field(default_factory=dict)
     """What goes into the account as it came."""
@@ -124,6 +125,8 @@ class Referee:
             self.ledger.finish(index)
         elif kind == "left":
             rank.left = True
+        elif kind == "batch":
+            rank.batches.append(message["digest"])
         elif kind == "state":
             self._states.note(message, rank.step)
         elif kind == "audit":
@@ -218,5 +221,6 @@ class Referee:
             "steps_run": rank.steps_run,
             "ended_step": rank.steps_ended == rank.steps_run > 0,
             "unused": rank.unused,
+            "batches": rank.batches,
             "collective": self._waiting_in(index),
         }

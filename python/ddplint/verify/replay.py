@@ -6,12 +6,11 @@ import contextlib
 from typing import Any
 
 from ddplint.explore.protocol import Plan, Steer
-from ddplint.observe.values import operators
 from ddplint.observe.draws import routes
-from ddplint.observe.values import taint
-from ddplint.observe.sites import Frame, here
 from ddplint.observe.draws.torch_draws import TorchDraws
 from ddplint.observe.draws.variation import Variation
+from ddplint.observe.sites import Frame, here
+from ddplint.observe.values import operators, taint
 from ddplint.patches.torch_private import DispatchMode, no_function_mode
 from ddplint.programs import workers
 

@@ -14,9 +14,9 @@ from typing import Any
 
 import torch
 
-from ddplint.observe.values import history
-from ddplint.observe.state.pieces import Piece, Pieces
 from ddplint.observe.sites import here
+from ddplint.observe.state.pieces import Piece, Pieces
+from ddplint.observe.values import history
 from ddplint.patches import registry, torch_private
 from ddplint.patches.torch_private import unobserved
 

@@ -6,12 +6,11 @@ import contextlib
 import functools
 from typing import Any
 
-from ddplint.observe.values import operators
-from ddplint.observe.sharding import portions
-from ddplint.observe.values import taint
-from ddplint.observe.values.call import Call
-from ddplint.observe.sharding.cargo import Cargo
 from ddplint.observe.parameters import Parameters
+from ddplint.observe.sharding import portions
+from ddplint.observe.sharding.cargo import Cargo
+from ddplint.observe.values import operators, taint
+from ddplint.observe.values.call import Call
 from ddplint.patches.torch_private import DispatchMode, no_function_mode
 from ddplint.programs.models import BY_HAND, Model, Models
 from ddplint.programs.program import Program

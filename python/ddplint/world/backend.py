@@ -18,9 +18,9 @@ import torch.distributed as dist
 
 from ddplint.explore.protocol import ON_HOST, Fields, Issue
 from ddplint.host.ledger import ANY_RANK
-from ddplint.observe.values import taint
 from ddplint.observe.recorder import Recorder
 from ddplint.observe.sites import here
+from ddplint.observe.values import taint
 from ddplint.patches import torch_private
 from ddplint.patches.torch_private import unobserved
 from ddplint.world import calls, delivery

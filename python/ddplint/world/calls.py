@@ -11,8 +11,7 @@ from typing import Any
 
 import torch
 
-from ddplint.observe.values import operators
-from ddplint.observe.values import taint
+from ddplint.observe.values import operators, taint
 from ddplint.patches import torch_private
 
 OPERATIONS = {

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from ddplint.explore.protocol import Gap
-from ddplint.observe.values import taint
 from ddplint.observe.sites import Frame, Stack, here, is_machinery
+from ddplint.observe.values import taint
 
 _TORCH_HOOKS = "torch.distributed.algorithms.ddp_comm_hooks."
 _AVERAGING = {"default_hooks", "powerSGD_hook", "quantization_hooks"}

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 
 import torch
 
-from ddplint.observe.values import history
-from ddplint.observe.values import taint
+from ddplint.observe.values import history, taint
 from ddplint.observe.values.hollow import LIMIT, is_hollow, mark_hollow
 from ddplint.world.calls import Call
 

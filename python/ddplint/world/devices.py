@@ -14,8 +14,8 @@ from typing import Any
 
 import torch
 
-from ddplint.observe.values import taint
 from ddplint.observe.sites import is_machinery
+from ddplint.observe.values import taint
 from ddplint.observe.values.taint import HOST
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ddplint.explore.protocol import Fields, Gap, WrapperKey
+from ddplint.observe.sites import here
 from ddplint.observe.values import taint
 from ddplint.observe.values.hollow import is_hollow
-from ddplint.observe.sites import here
 from ddplint.patches.torch_private import unobserved
 from ddplint.world import delivery
 from ddplint.world.comm_hooks import CommHook

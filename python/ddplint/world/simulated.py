@@ -9,9 +9,9 @@ from typing import Any, NoReturn
 from ddplint.explore.link import Link
 from ddplint.explore.protocol import ON_HOST, Fields, Gap, Layout, Restart
 from ddplint.explore.scheduler import Assignment
-from ddplint.observe.values import taint
 from ddplint.observe.recorder import Recorder
 from ddplint.observe.sites import here
+from ddplint.observe.values import taint
 from ddplint.patches import torch_private
 from ddplint.world.backend import Backend
 from ddplint.world.calls import Call

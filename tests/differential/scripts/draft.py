@@ -40,6 +40,7 @@ class Draft:
     """The slots are named in `frames.py`, which puts them in order."""
 
     rng: object
+    family: str
     nodes: int
     per_node: int
     epochs: int
@@ -54,6 +55,7 @@ class Draft:
     flags: list = field(default_factory=list)  # Variables that the loop passes to the model.
     loss: str = "{output}.square().mean()"
     update: str = "{forward}\nloss.backward()\n{before_update}\noptimizer.step()\noptimizer.zero_grad()"
+    engine_update: str | None = None  # In its place, where the wrapper owns the optimizer.
     resume: str | None = None  # Sets `saved`. The script then trains in two stages.
     state: dict = field(default_factory=dict)  # Variables that outlive an epoch, with their first values.
     stateful: list = field(default_factory=lambda: ["optimizer"])  # Objects with a `state_dict`.

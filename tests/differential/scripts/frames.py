@@ -29,7 +29,8 @@ def imports(code):
         module: [n for n in names if re.search(rf"\b{n}\b", code)] for module, names in TORCH_NAMES.items()
     }
     named = [f"from {module} import {', '.join(names)}" for module, names in used.items() if names]
-    return lines(*standard, "\nimport torch", "import torch.distributed as dist", *named).lstrip()
+    engine = "deepspeed." in code and "import deepspeed"
+    return lines(*standard, "\nimport torch", engine, "import torch.distributed as dist", *named).lstrip()
 
 
 class Frame:
@@ -76,7 +77,8 @@ class Frame:
             wrap or f"model = DistributedDataParallel(net{options})",
             "torch.manual_seed(1 + rank)",
             self.slot("after_wrap"),
-            f"optimizer = torch.optim.{self.optimizer}({self.draft.trained}, lr=LR)",
+            not self.draft.engine_update
+            and f"optimizer = torch.optim.{self.optimizer}({self.draft.trained}, lr=LR)",
             self.slot("before_loop"),
         )
 
@@ -90,7 +92,7 @@ class Frame:
         def fill(found):
             return parts[found[2]] and textwrap.indent(parts[found[2]], found[1]) + "\n"
 
-        return re.sub(r"(?m)^( *)\{(\w+)\}\n", fill, self.draft.update)
+        return re.sub(r"(?m)^( *)\{(\w+)\}\n", fill, self.draft.engine_update or self.draft.update)
 
     def batch_loop(self):
         target, source = self.draft.loop

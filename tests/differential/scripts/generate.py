@@ -34,6 +34,7 @@ def named(pieces, *names):
     return [piece for piece in pieces if piece.name in names]
 
 
+FSDP_ONLY = ("whole_checkpoint", "preview")
 HARMLESS = named(LAUNCH, "logged_loss", "prepared_once")
 FAMILIES = {
     "launch": Family(LOADERS, LAUNCH, LOADERS, LAUNCH),
@@ -44,6 +45,7 @@ FAMILIES = {
         HARMLESS + named(LAUNCH, "saving", "validation") + [piece for piece in SILENT if not piece.can_fail],
     ),
     "sharded": Family(LOADERS, SHARDED, [], HARMLESS, can_be_long=False),
+    "zero": Family(LOADERS, [p for p in SHARDED if p.name not in FSDP_ONLY], [], HARMLESS, can_be_long=False),
 }
 
 
@@ -64,13 +66,13 @@ class Script:
         return ["--nnodes", str(self.nodes), "--nproc-per-node", str(self.per_node)]
 
 
-def blank_draft(rng, family):
+def blank_draft(rng, name):
     luck = rng.random()
-    if luck < LONG_SHARE and family.can_be_long:
+    if luck < LONG_SHARE and FAMILIES[name].can_be_long:
         worlds, lengths = LONG_WORLDS, LONG
     else:
         worlds, lengths = WORLDS, MEDIUM if luck < LONG_SHARE + MEDIUM_SHARE else SHORT
-    return Draft(rng, *rng.choice(worlds), *rng.choice(lengths), batch=rng.choice([2, 4]))
+    return Draft(rng, name, *rng.choice(worlds), *rng.choice(lengths), batch=rng.choice([2, 4]))
 
 
 def choose_pieces(draft, family):
@@ -98,7 +100,7 @@ def choose_pieces(draft, family):
 
 
 def generate(family, seed, index):
-    draft = blank_draft(random.Random(f"{family}/{seed}/{index}"), FAMILIES[family])
+    draft = blank_draft(random.Random(f"{family}/{seed}/{index}"), family)
     pieces, fault = choose_pieces(draft, FAMILIES[family])
     draft.loop_is_cause = fault is pieces[0]
     for piece in pieces:
@@ -106,6 +108,7 @@ def generate(family, seed, index):
         piece.write(draft, piece is fault)
     frame = Frame(draft)
     marked = frame.source(draft.wrap)
+    draft.engine_update = None
     reference = draft.wrap and frame.source(
         "model = DistributedDataParallel(net, find_unused_parameters=True)"
     )

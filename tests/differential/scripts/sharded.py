@@ -1,4 +1,7 @@
-"""The `sharded` family: FSDP2 and FSDP1. A unit is a module that is sharded by itself."""
+"""The families `sharded`, of FSDP2 and FSDP1, and `zero`, of DeepSpeed.
+
+A unit is a module that is sharded by itself.
+"""
 
 from differential.scripts.draft import block, piece
 from differential.scripts.spellings import first_rank, from_late_on, in_some_epochs, now_and_then, some_ranks
@@ -6,8 +9,27 @@ from differential.scripts.spellings import first_rank, from_late_on, in_some_epo
 SHARDED = []
 
 
+def use_deepspeed(draft):
+    stage = {"stage": draft.choose(1, 2, 3), "overlap_comm": False, "param_persistence_threshold": 0}
+    config = {
+        "train_micro_batch_size_per_gpu": draft.batch,
+        "gradient_clipping": 0,
+        "zero_allow_untested_optimizer": True,
+        "zero_optimization": stage | {"reduce_bucket_size": 1000, "allgather_bucket_size": 1000},
+    }
+    draft.wrap = (
+        f"config = {config}\n"
+        "optimizer = torch.optim.SGD(net.parameters(), lr=LR)\n"
+        "model, *_ = deepspeed.initialize(model=net, optimizer=optimizer, config=config)"
+    )
+    draft.engine_update = "{forward}\nmodel.backward(loss)\n{before_update}\nmodel.step()"
+
+
 def shard(draft, units, library=None):
     """Shard `net.body`, the named units and the rest, each by itself."""
+    if draft.family == "zero":
+        use_deepspeed(draft)
+        return
     listed = ", ".join(f"net.{unit}" for unit in ["body", *units])
     if (library or draft.choose("FSDP2", "FSDP1")) == "FSDP1":
         policy = f"CustomPolicy(lambda module: module in [{listed}])"
@@ -42,7 +64,7 @@ def skipped_unit(draft, faulty):
 @piece(SHARDED, claims=["wrap"])
 def branch_inside_a_unit(draft, faulty):
     """FSDP1 reduces a unit's gradients as one flat tensor, so it does not mind."""
-    flag(draft, "plain", by_rank=True)
+    flag(draft, "plain", by_rank=faulty or draft.family != "zero")
     draft.add("layers", "self.extra = nn.Linear(8, 8)")
     draft.add("forward", "if not plain:  # cause\n    x = x + self.extra(x)  # cause")
     shard(draft, [], "FSDP2" if faulty else "FSDP1")

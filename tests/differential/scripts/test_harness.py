@@ -1,5 +1,6 @@
 """The generator, the cache and the grades, without ddplint."""
 
+import importlib.util
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -29,6 +30,8 @@ def test_a_family_uses_every_piece_and_half_its_scripts_are_healthy(name):
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_real_ranks_bear_out_what_was_meant(name, oracle, tmp_path):
+    if name == "zero" and not importlib.util.find_spec("deepspeed"):
+        pytest.skip("DeepSpeed is not installed")
     short = [script for index in range(20) if (script := generate(name, 0, index)).steps < 30]
     for script in short[:4]:
         assert is_as_meant(script, real_outcome(oracle, tmp_path, script)), script.source

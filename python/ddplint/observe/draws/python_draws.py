@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from ddplint.explore.protocol import Draw, Steer
-from ddplint.observe.sites import is_importing_library, is_stdlib
 from ddplint.observe.draws.variation import Variation
+from ddplint.observe.sites import is_importing_library, is_stdlib
 from ddplint.patches import registry
 from ddplint.programs.watched import watched
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
+from ddplint.observe.draws.variation import Variation
 from ddplint.observe.values import taint
 from ddplint.observe.values.operator_names import named
-from ddplint.observe.draws.variation import Variation
 
 CHOOSING = named("argmax argmin max min topk")
 MAX_OPTIONS = 1024

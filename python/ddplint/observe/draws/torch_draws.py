@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from ddplint.explore.protocol import MAX_STEERED_ELEMENTS, Steer
+from ddplint.observe.draws.variation import Variation
 from ddplint.observe.values import taint
 from ddplint.observe.values.operator_names import named
-from ddplint.observe.draws.variation import Variation
 
 NORMAL_TAIL = 2e-4
 """A normal draw is steered no further out than this: sanity checks on huge values must not fire."""

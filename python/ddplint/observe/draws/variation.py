@@ -6,9 +6,8 @@ import random
 from collections.abc import Callable, Iterator
 
 from ddplint.explore.protocol import Decision, Draw, Plan, Steer
-from ddplint.observe.values import history
-from ddplint.observe.values import taint
 from ddplint.observe.sites import Frame, here, is_user_code
+from ddplint.observe.values import history, taint
 from ddplint.programs.watched import Watch
 
 MAX_STEERED_CALLS = 512

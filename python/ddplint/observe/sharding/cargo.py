@@ -15,10 +15,10 @@ import torch
 from torch import nn
 
 from ddplint.explore.protocol import ParameterKey
-from ddplint.observe.sharding import portions
-from ddplint.observe.values import taint
 from ddplint.observe.parameters import Parameters
+from ddplint.observe.sharding import portions
 from ddplint.observe.sharding.portions import Portion
+from ddplint.observe.values import taint
 from ddplint.patches import registry, torch_private
 from ddplint.patches.torch_private import own_parameters, unobserved
 from ddplint.programs.models import BY_HAND, Model

@@ -12,8 +12,7 @@ from typing import NamedTuple
 import torch
 
 from ddplint.explore.protocol import ParameterKey
-from ddplint.observe.values import history
-from ddplint.observe.values import taint
+from ddplint.observe.values import history, taint
 from ddplint.observe.values.call import Call
 from ddplint.observe.values.operator_names import named
 

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 
 from ddplint.explore.protocol import ParameterKey
-from ddplint.observe.values import history
+from ddplint.observe.sites import Stack
 from ddplint.observe.state.pieces import Piece
 from ddplint.observe.state.replicas import Replicas
-from ddplint.observe.sites import Stack
+from ddplint.observe.values import history
 from ddplint.observe.wrappers import Wrappers
 
 

@@ -15,10 +15,10 @@ from torch import nn
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ddplint.explore.protocol import Fields, ParameterKey
-from ddplint.observe.values import taint
-from ddplint.observe.sharding.cargo import Cargo, Slot
 from ddplint.observe.function_mode import CallMode
+from ddplint.observe.sharding.cargo import Cargo, Slot
 from ddplint.observe.sites import TORCH_FOLDER, Stack, folder_of, here, stack_of
+from ddplint.observe.values import taint
 from ddplint.patches import registry
 from ddplint.patches.torch_private import own_parameters, unobserved
 

@@ -15,8 +15,8 @@ from torch import nn
 
 from ddplint.explore.protocol import Fields, Restart, WrapperKey
 from ddplint.observe import outputs
-from ddplint.observe.values import taint
 from ddplint.observe.sharding.shard_uses import ShardUses
+from ddplint.observe.values import taint
 from ddplint.observe.wrappers import Wrappers
 from ddplint.patches import registry
 from ddplint.patches.torch_private import unobserved

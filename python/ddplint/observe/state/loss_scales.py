@@ -5,10 +5,10 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
-from ddplint.observe.values import history
+from ddplint.observe.sites import Stack, here
 from ddplint.observe.state.pieces import Piece
 from ddplint.observe.state.replicas import Replicas
-from ddplint.observe.sites import Stack, here
+from ddplint.observe.values import history
 from ddplint.patches import registry, torch_private
 
 _SCALER = "torch.amp:GradScaler"

@@ -17,9 +17,8 @@ import torch
 from torch import nn
 
 from ddplint.explore.trails import Kind
-from ddplint.observe.values import history
-from ddplint.observe.values import taint
 from ddplint.observe.sites import Stack, here
+from ddplint.observe.values import history, taint
 from ddplint.patches import registry, torch_private
 from ddplint.patches.torch_private import own_buffers, own_modules, own_parameters, unobserved
 

@@ -16,10 +16,9 @@ import torch
 
 from ddplint.explore.protocol import Fields
 from ddplint.explore.trails import Moment, Trail
-from ddplint.observe.values import history
-from ddplint.observe.values import taint
-from ddplint.observe.state.pieces import NOWHERE, Piece, Pieces
 from ddplint.observe.sites import Stack, here
+from ddplint.observe.state.pieces import NOWHERE, Piece, Pieces
+from ddplint.observe.values import history, taint
 from ddplint.patches import torch_private
 from ddplint.patches.torch_private import unobserved
 

@@ -8,13 +8,13 @@ from typing import Any
 import torch
 
 from ddplint.explore.protocol import Record
-from ddplint.observe.values import taint
-from ddplint.observe.values.dispatch_mode import ValueMode
 from ddplint.observe.function_mode import CallMode
 from ddplint.observe.state.loss_scales import LossScales
 from ddplint.observe.state.replicas import Replicas
-from ddplint.observe.untraced import untraced
 from ddplint.observe.state.updates import Updates
+from ddplint.observe.untraced import untraced
+from ddplint.observe.values import taint
+from ddplint.observe.values.dispatch_mode import ValueMode
 from ddplint.observe.wrappers import Wrappers
 from ddplint.programs.program import Program
 

@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ddplint.observe.values import history
-from ddplint.observe.values import taint
-from ddplint.observe.values.hollow import Hollow, is_hollow
+from ddplint.observe.sites import Frame, Stack, here
 from ddplint.observe.state.pieces import NOWHERE, Piece
 from ddplint.observe.state.replicas import Replicas
-from ddplint.observe.sites import Frame, Stack, here
 from ddplint.observe.untraced import untraced
+from ddplint.observe.values import history, taint
+from ddplint.observe.values.hollow import Hollow, is_hollow
 from ddplint.patches import registry, torch_private
 from ddplint.patches.torch_private import unobserved
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from ddplint.observe.values import history
 from ddplint.observe import outputs
+from ddplint.observe.values import history
 from ddplint.observe.values.hollow import is_hollow
 from ddplint.patches.torch_private import tree_leaves, unobserved
 from ddplint.programs import seeds

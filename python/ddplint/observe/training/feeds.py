@@ -10,13 +10,13 @@ from typing import Any
 import torch
 
 from ddplint.explore.protocol import Fields
-from ddplint.observe.values import history
 from ddplint.observe import outputs
 from ddplint.observe.branches import parse
+from ddplint.observe.draws.variation import Variation
 from ddplint.observe.sites import Frame, Stack, here, is_user_code
 from ddplint.observe.training import digests
 from ddplint.observe.training.chance import Chance
-from ddplint.observe.draws.variation import Variation
+from ddplint.observe.values import history
 from ddplint.patches.torch_private import unobserved
 
 MAX_ELEMENTS = 1 << 25

@@ -15,11 +15,11 @@ import torch
 from torch import Tensor
 
 from ddplint.explore.protocol import Fields
-from ddplint.observe.values import taint
 from ddplint.observe.parameters import Parameters
 from ddplint.observe.sites import Stack, here
 from ddplint.observe.training.loss_terms import PRODUCTS, QUOTIENTS, Scale
 from ddplint.observe.training.nodes import behind
+from ddplint.observe.values import taint
 from ddplint.patches.torch_private import current_node, unobserved
 from ddplint.programs.watched import plain
 from ddplint.world.calls import Call

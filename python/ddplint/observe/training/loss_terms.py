@@ -14,9 +14,9 @@ import torch
 from torch import Tensor
 
 from ddplint.explore.protocol import Fields
-from ddplint.observe.values import taint
 from ddplint.observe.sites import Stack, here
 from ddplint.observe.training.nodes import following
+from ddplint.observe.values import taint
 from ddplint.patches.torch_private import unobserved
 from ddplint.programs.watched import plain
 

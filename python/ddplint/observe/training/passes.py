@@ -17,11 +17,11 @@ from torch.utils import data
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ddplint.explore.training_facts import Indices, Pass, PassKey
-from ddplint.observe.values import history
-from ddplint.observe.values.dispatch_mode import ValueMode
 from ddplint.observe.sites import Frame, Stack, here, is_user_code
 from ddplint.observe.training import digests, samplers
 from ddplint.observe.training.chance import Chance
+from ddplint.observe.values import history
+from ddplint.observe.values.dispatch_mode import ValueMode
 from ddplint.patches import registry, torch_private
 from ddplint.patches.torch_private import unobserved
 

@@ -9,7 +9,6 @@ import torch
 
 from ddplint.explore.protocol import Fields
 from ddplint.explore.training_facts import TrainingFacts
-from ddplint.observe.values.dispatch_mode import ValueMode
 from ddplint.observe.function_mode import CallMode
 from ddplint.observe.training.chance import Chance
 from ddplint.observe.training.feeds import Feeds
@@ -19,6 +18,7 @@ from ddplint.observe.training.nodes import behind
 from ddplint.observe.training.passes import Passes
 from ddplint.observe.training.schedules import Schedules
 from ddplint.observe.untraced import untraced
+from ddplint.observe.values.dispatch_mode import ValueMode
 from ddplint.observe.wrappers import Wrappers
 from ddplint.patches import registry, torch_private
 from ddplint.patches.torch_private import unobserved

@@ -6,8 +6,7 @@ from typing import Any
 
 import torch
 
-from ddplint.observe.values import history
-from ddplint.observe.values import taint
+from ddplint.observe.values import history, taint
 from ddplint.observe.values.operators import Operator
 
 

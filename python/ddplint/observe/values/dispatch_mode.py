@@ -8,20 +8,18 @@ from typing import Any
 
 import torch
 
-from ddplint.observe.values import history
-from ddplint.observe.values import operators
-from ddplint.observe.sharding import portions
 from ddplint.observe.draws import routes
-from ddplint.observe.values import taint
+from ddplint.observe.draws.torch_draws import TorchDraws
+from ddplint.observe.draws.variation import Variation
+from ddplint.observe.sharding import portions
+from ddplint.observe.sites import here
+from ddplint.observe.untraced import untraced
+from ddplint.observe.values import history, operators, taint
 from ddplint.observe.values.call import Call
 from ddplint.observe.values.hollow import Hollow, NeedsGpu
 from ddplint.observe.values.layouts import TAKES_MASKS
 from ddplint.observe.values.operator_names import named
 from ddplint.observe.values.operators import Operator
-from ddplint.observe.sites import here
-from ddplint.observe.draws.torch_draws import TorchDraws
-from ddplint.observe.untraced import untraced
-from ddplint.observe.draws.variation import Variation
 from ddplint.patches.torch_private import DispatchMode, in_fake_mode, no_function_mode
 
 MAX_SUBJECT_ELEMENTS = 1024

@@ -16,11 +16,7 @@ from typing import Any
 
 import torch
 
-from ddplint.observe.values import comparisons
-from ddplint.observe.values import freed_storage
-from ddplint.observe.values import history
-from ddplint.observe.values import invention
-from ddplint.observe.values import taint
+from ddplint.observe.values import comparisons, freed_storage, history, invention, taint
 from ddplint.observe.values.call import Call
 from ddplint.observe.values.history import ALL_ONE, ALL_ZERO, UNIFORM
 from ddplint.observe.values.invention import NOT_NEGATIVE, Range

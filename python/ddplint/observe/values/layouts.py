@@ -9,9 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ddplint.observe.values import history
-from ddplint.observe.values import meta_kernels
-from ddplint.observe.values import taint
+from ddplint.observe.values import history, meta_kernels, taint
 from ddplint.observe.values.call import Call
 from ddplint.observe.values.operator_names import named
 from ddplint.observe.values.operators import Operator

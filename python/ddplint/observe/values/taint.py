@@ -10,8 +10,8 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 if TYPE_CHECKING:
     from ddplint.observe.sharding.portions import Portion
-    from ddplint.observe.state.replicas import Copy
     from ddplint.observe.sites import Stack
+    from ddplint.observe.state.replicas import Copy
     from ddplint.programs.watched import Watch
 
 DATA = 1 << 0

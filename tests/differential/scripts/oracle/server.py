@@ -6,6 +6,7 @@ import gc
 import importlib
 import json
 import multiprocessing
+import os
 import signal
 import socket
 import sys
@@ -72,7 +73,16 @@ def launch(source, nodes, per_node):
         return [rank.read_record(stem) for stem in stems]
 
 
+def load_deepspeed():
+    os.environ["DS_ACCELERATOR"] = "cpu"
+    with contextlib.redirect_stdout(sys.stderr):  # The answers go there, and DeepSpeed keeps it for its log.
+        # It would compile an operator that Gloo does not need.
+        importlib.import_module("deepspeed.comm.torch").build_shm_op = lambda: None
+
+
 def observe(source, nodes, per_node, reference):
+    if "import deepspeed" in source:
+        load_deepspeed()
     records = launch(source, nodes, per_node)
     outcome = referee.failure(records) or referee.silent_fault(records)
     if not outcome and reference:

@@ -42,6 +42,7 @@ class Training:
         self.models = []
         self.replicas = []
         self.optimizer = None
+        self.partitions = {}
         self.rank = None
         self.batches = []
         self.passes = []
@@ -51,6 +52,10 @@ class Training:
 
     def note_update(self, optimizer, *_):
         self.optimizer, self.rank = optimizer, dist.get_rank()
+        # DeepSpeed gives the optimizer flat parts of the weights, which it may take back after the step.
+        for tensor in (each for group in optimizer.param_groups for each in group["params"]):
+            if not self.models and type(tensor) is torch.Tensor:
+                self.partitions[id(tensor)] = tensor
 
     def note_batch(self, _, inputs):
         if torch.is_grad_enabled() and len(self.batches) < BATCHES_KEPT:
@@ -83,6 +88,8 @@ class Training:
         BatchSampler.__iter__ = watched
 
     def ending(self):
+        if self.partitions:
+            return Ending(weights=[value for part in self.partitions.values() for value in part.tolist()])
         groups = self.optimizer.param_groups if self.optimizer else []
         trained = [parameter for group in groups for parameter in group["params"]]
         state = {

@@ -146,18 +146,21 @@ std::optional<Diagnosis> divergentCollective(Evidence &evidence, const Symptom &
   if (has_cause && condition.own_branch != kNone && condition.own_branch != condition.branch)
     diagnosis.notes.insert(diagnosis.notes.begin(),
                            {condition.own_branch, "in your own code, the ranks part here"});
+  const auto compiled = llvm::find_if(graph.wrappers, std::mem_fn(&Wrapper::python_reducer));
+  if (compiled != graph.wrappers.end()) {
+    diagnosis.notes.push_back(
+        {compiled->stack,
+         "Dynamo's Python reducer all-reduces each gradient that comes, whatever the flags"});
+    diagnosis.help =
+        "give the same parameters a gradient on every rank, or leave optimize_ddp at its default";
+  }
+  // Its all-reduces pair up across steps, so the ranks can come to the end of an even loop apart.
   if (has_cause && condition.kind == Branch::Kind::loop)
-    return blameLoop(evidence, failure, condition, std::move(diagnosis));
+    return compiled == graph.wrappers.end()
+               ? blameLoop(evidence, failure, condition, std::move(diagnosis))
+               : diagnosis;
   if (has_cause)
     diagnosis.place = {condition.branch, describe(condition)};
-  for (const Wrapper &wrapper : graph.wrappers)
-    if (wrapper.python_reducer) {
-      diagnosis.notes.push_back(
-          {wrapper.stack,
-           "Dynamo's Python reducer all-reduces each gradient that comes, whatever the flags"});
-      diagnosis.help =
-          "give the same parameters a gradient on every rank, or leave optimize_ddp at its default";
-    }
   for (const Pointer &note : sourceNotes(graph, condition))
     diagnosis.notes.push_back(note);
   return diagnosis;

@@ -103,7 +103,7 @@ private:
     progress.left = progress.left.drop_front();
     if (exchange.kind == Exchange::Kind::wait)
       wait(progress, exchange);
-    else if (exchange.kind != Exchange::Kind::buckets || !rebuilt_in_join_.contains(rank))
+    else
       issue(rank, exchange, false);
     return true;
   }
@@ -205,8 +205,6 @@ private:
         call->exchange->kind == Exchange::Kind::recorded ||
         call->exchange->kind == Exchange::Kind::join_ends)
       return false;
-    if (call->exchange->kind == Exchange::Kind::buckets)
-      rebuilt_in_join_.insert(rank);
     issue(rank, *call->exchange, false);
     return true;
   }
@@ -250,7 +248,6 @@ private:
   std::vector<Progress> ranks_;
   std::vector<Call> calls_;
   std::map<std::string, Call> makers_; ///< The first call that made a group, by the group's name.
-  std::set<Id> rebuilt_in_join_;
   std::optional<Failure> failure_;
   std::optional<Failure> mixed_; ///< It stops no rank, so a stall later in the step comes first.
 };

@@ -161,6 +161,9 @@ private:
         {.kind = edge.enter ? Exchange::Kind::join_begins : Exchange::Kind::join_ends,
          .call = {.operation = "Join", .stack = edge.stack},
          .event = step_.event});
+    if (!edge.enter)
+      for (Reducer &reducer : reducers_)
+        reducer.endJoin();
   }
 
   RankStep step_;

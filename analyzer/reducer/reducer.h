@@ -67,6 +67,8 @@ public:
   void sink();
   void beginRun() { ++depth_; }
   void endRun();
+  /// A rank that joined early has rebuilt its buckets with the others, so no rank has that left.
+  void endJoin() { state_.buckets = ReducerState::Buckets::rebuilt; }
   /// An open reduction raises at the next forward, whichever step that is in.
   void endStep();
 

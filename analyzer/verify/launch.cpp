@@ -1,6 +1,5 @@
 #include "verify/launch.h"
 
-#include "support/environment.h"
 #include "support/files.h"
 
 #include <nlohmann/json.hpp>
@@ -57,8 +56,7 @@ std::vector<Account> launch(const std::vector<const RunPlan *> &runs, const Laun
                             std::vector<std::string> python, Sandbox &sandbox) {
   Json plan{{"backend", options.backend},
             {"ranks", runs.front()->ranks},
-            {"stall_timeout", options.stall_timeout},
-            {"library_folders", libraryFolders()}};
+            {"stall_timeout", options.stall_timeout}};
   for (const RunPlan *run : runs)
     plan["runs"].push_back(runJson(*run));
   writeFile(sandbox.folder() / "plan.json",

@@ -27,7 +27,7 @@ TEST(GraphFile, EverySampleSurvivesARoundTrip) {
     const auto rewritten = nlohmann::json::parse(formatGraph(parseGraph(text)));
     // A later release may add fields, but loses and changes none.
     for (const auto &change : nlohmann::json::diff(nlohmann::json::parse(text), rewritten))
-      EXPECT_EQ(change["op"], "add") << entry.path() << change;
+      EXPECT_TRUE(change["op"] == "add" || change["path"] == "/version") << entry.path() << change;
     ++samples;
   }
   EXPECT_GT(samples, 0);

@@ -7,7 +7,7 @@ GRAPH = '{"format": "ddplint-graph", "version": %s}'
 CASES = {
     "graph cut short": ("graph.json", (GRAPH % 1)[:-3], "damaged"),
     "graph of zeros": ("graph.json", "\0" * 100, "damaged"),
-    "newer graph": ("graph.json", GRAPH % 2, "format version 2, and this ddplint reads up to version 1"),
+    "newer graph": ("graph.json", GRAPH % 3, "format version 3, and this ddplint reads up to version 2"),
     "empty baseline": (BASELINE, "", "is no baseline"),
     "baseline in conflict": (
         BASELINE,

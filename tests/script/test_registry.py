@@ -14,6 +14,7 @@ for module in {row.name.partition(":")[0] for row in registry.ROWS}:
         importlib.import_module(module)
 assert not registry.missing(), [row.name for row in registry.missing()]
 assert all(row.reason for row in registry.ROWS)
+import torch.distributed.optim  # Compiles its optimizers with TorchScript, through replaced names.
 dist.init_process_group("gloo")
 torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))(torch.ones(2)).sum().backward()
 """

@@ -32,7 +32,7 @@ def loss_of(ddp):
 
 def is_real(ddp):
     """Lets a job do under verify what the analysis could not foresee."""
-    return isinstance(ddp.reducer, dist.Reducer)
+    return isinstance(ddp.reducer, torch._C._distributed_c10d.Reducer)
 
 
 def clean():

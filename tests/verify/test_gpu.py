@@ -89,7 +89,6 @@ class OnRanks:
         }
         plan = {
             "backend": cls.backend,
-            "library_folders": [str(libraries.BUILD)],
             "runs": [
                 {"target": f"{JOBS}:{name}", "steps": 3, "timeout": 120, **more}
                 for name, more in runs.items()
@@ -98,7 +97,7 @@ class OnRanks:
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name).resolve()
             (folder / "plan.json").write_text(json.dumps(plan))
-            variables = view_alone(folder, libraries.SANDBOX)
+            variables = view_alone(folder, libraries.SANDBOX) | {"DDPLINT_LIBRARIES": str(libraries.BUILD)}
             subprocess.run([sys.executable, "-m", "ddplint.verify", folder], env=variables, check=True)
             errors = [path.read_text() for path in folder.glob("*.error")]
             assert not errors, errors

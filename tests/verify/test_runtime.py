@@ -89,7 +89,7 @@ def test_the_ledger_pairs_collectives_by_position(monkeypatch):
     assert ledger_after(2, a0, (1, "a", [1, 0])) == ("deadlock", [0, 1], [True, True])
     assert ledger_after(3, a0, (2,)) == ("waiting", [0, None, None], [False, True, False])
     assert ledger_after(3, (0, "a", three), (2, "b", three))[0] == "mismatch"
-    with pytest.raises(AuditError, match="there is no rank 2"):
+    with pytest.raises(ValueError, match="there is no rank 2"):
         ledger_after(2, (0, "a", three))
 
 

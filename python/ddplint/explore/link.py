@@ -58,7 +58,8 @@ class Link:
     def _tell_where(self, number: int, frame: FrameType | None) -> None:
         is_waiting = any(each.f_code.co_filename == __file__ for each, _ in traceback.walk_stack(frame))
         if self.is_ours and not is_waiting:
-            self.ask("where", here())
+            with contextlib.suppress(OSError):  # The job may have closed every file.
+                self.ask("where", here())
 
     def _let_go(self) -> None:
         """The explorer learns of a crash when the channel closes, so the job's own forks must not hold it."""

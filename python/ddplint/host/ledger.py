@@ -5,11 +5,13 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+import weakref
 from collections.abc import Sequence
 from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
 
+RUNTIME = "libddplint_runtime.so"
 ANY_RANK = -1
 _STATES = ("level", "waiting", "deadlock", "abandoned", "mismatch")
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
@@ -25,10 +27,15 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
 }
 
 
+def find_library(name: str) -> Path | None:
+    """Among the folders that the command names."""
+    paths = (Path(folder, name) for folder in os.environ["DDPLINT_LIBRARIES"].split("\n"))
+    return next(filter(Path.exists, paths), None)
+
+
 @functools.cache
 def load_library() -> ctypes.CDLL:
-    paths = [Path(folder, "libddplint_runtime.so") for folder in os.environ["DDPLINT_LIBRARIES"].split("\n")]
-    library = ctypes.CDLL(str(next(filter(Path.exists, paths), paths[0])))
+    library = ctypes.CDLL(str(find_library(RUNTIME) or RUNTIME))
     for name, (result, *arguments) in _SIGNATURES.items():
         function = getattr(library, f"ddplint_{name}")
         function.restype, function.argtypes = result, arguments
@@ -39,9 +46,7 @@ class Ledger:
     def __init__(self, ranks: int) -> None:
         self._library, self._ranks = load_library(), ranks
         self._handle = self._library.ddplint_ledger_open(ranks)
-
-    def __del__(self) -> None:
-        self._library.ddplint_ledger_close(self._handle)
+        weakref.finalize(self, self._library.ddplint_ledger_close, self._handle)
 
     def issue(self, rank: int, group: str, members: Sequence[int], signature: str, number: int) -> list[int]:
         """Returns the numbers of the calls that have now met, as `message` does."""

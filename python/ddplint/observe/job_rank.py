@@ -16,6 +16,7 @@ from ddplint.patches import stand_ins
 from ddplint.programs import errors, seeds, sharded_job
 from ddplint.programs import job as job_loader
 from ddplint.programs.job_program import JobProgram
+from ddplint.world.devices import devices
 
 
 def serve(job: Job, assignment: Assignment, draws: PythonDraws) -> None:
@@ -30,6 +31,7 @@ def serve(job: Job, assignment: Assignment, draws: PythonDraws) -> None:
         session.world.become_rank()
         session.install(program)
         session.world.join_for_job()
+        devices.current = draws.rank  # As the script around a job would choose its GPU.
         seeds.seed_everything(0)
         model, step = job_loader.load(job, lambda: seeds.seed_everything(0))
         wrapper: Any = model

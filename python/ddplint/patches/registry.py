@@ -83,7 +83,11 @@ def _apply(row: Row, module: Any) -> None:
     original = (inspect.getattr_static if isinstance(owner, type) else getattr)(owner, last, _ABSENT)
     row.is_missing = original is _ABSENT
     if not row.is_missing:
-        setattr(owner, last, row.make(original))
+        replacement = row.make(original)
+        if inspect.isfunction(replacement) and inspect.isfunction(original) and replacement is not original:
+            # TorchScript compiles a function from its source, and asks for this in its place.
+            vars(replacement).setdefault("__prepare_scriptable__", lambda: original)
+        setattr(owner, last, replacement)
         row.undo = functools.partial(setattr, owner, last, original)
 
 

@@ -27,7 +27,7 @@ from ddplint.verify.host import Host
 from ddplint.verify.job_rank import run_job
 from ddplint.verify.plan import Plan
 from ddplint.verify.referee import Referee
-from ddplint.verify.runtime import find_library
+from ddplint.verify.runtime import find_runtime
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _SECONDS_FOR_ACCOUNT = 60
@@ -36,7 +36,7 @@ _SECONDS_FOR_ACCOUNT = 60
 
 def run_all(plan: Plan, folder: Path) -> None:
     cluster = Cluster(plan, folder)
-    find_library(plan.library_folders, cuda=bool(cluster.gpus))
+    find_runtime(cuda=bool(cluster.gpus))
     draws = PythonDraws()
     draws.install()
     stand_ins.install(has_gpus=bool(cluster.gpus))

@@ -50,7 +50,6 @@ class Run:
 @dataclass(frozen=True)
 class Plan:
     runs: list[Run]
-    library_folders: list[str] = field(default_factory=list)
     backend: str = "auto"
     ranks: int = 2
     stall_timeout: float = 10

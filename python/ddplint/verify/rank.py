@@ -31,7 +31,7 @@ from ddplint.verify.host import DUMP_SIGNAL
 from ddplint.verify.places import current_places, describe_places
 from ddplint.verify.plan import Plan
 from ddplint.verify.replay import Replay
-from ddplint.verify.runtime import Audit, AuditError, Runtime, find_library
+from ddplint.verify.runtime import Audit, AuditError, Runtime, find_runtime
 from ddplint.verify.states import States
 from ddplint.verify.strategies import Strategies
 from ddplint.world.placement import CpuForCuda, FollowModel
@@ -102,7 +102,7 @@ class Rank:
         return timedelta(seconds=2 * self.run.timeout)  # The referee's comes first.
 
     def _open_audit(self) -> Audit:
-        runtime = Runtime(find_library(self.plan.library_folders, cuda=bool(self.cluster.gpus)))
+        runtime = Runtime(find_runtime(cuda=bool(self.cluster.gpus)))
         store, ranks = dist.PrefixStore("audit", self.channel.store), self.cluster.ranks
         if self.cluster.gpus:
             if self.rank == 0:

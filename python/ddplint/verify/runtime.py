@@ -9,6 +9,7 @@ from ctypes import c_char_p, c_double, c_int, c_int32, c_int64, c_size_t, c_uint
 from pathlib import Path
 from typing import Any
 
+from ddplint.host import ledger
 from ddplint.verify.plan import LaunchError
 
 TYPES = ("float32", "float16", "bfloat16", "float64")
@@ -39,11 +40,10 @@ class Tensor(ctypes.Structure):
     _fields_ = (("data", c_void_p), ("count", c_uint64), ("type", c_int32))
 
 
-def find_library(folders: Sequence[str], cuda: bool) -> Path:
-    name = "libddplint_runtime_cuda.so" if cuda else "libddplint_runtime.so"
-    for folder in map(Path, folders):
-        if (folder / name).exists():
-            return folder / name
+def find_runtime(cuda: bool) -> Path:
+    name = "libddplint_runtime_cuda.so" if cuda else ledger.RUNTIME
+    if path := ledger.find_library(name):
+        return path
     if cuda:
         raise LaunchError(
             "this ddplint was built without CUDA and NCCL; build it where nvcc and NCCL are installed, "

@@ -31,6 +31,7 @@ struct Contrast {
   std::array<bool, 2> reached{};
   bool differs = false;
   bool separates = true; ///< No count occurs in both.
+  bool happens = false;  ///< Some step goes this way.
   bool opposes = false;  ///< One side always goes this way, and the other never.
 };
 
@@ -46,6 +47,7 @@ Contrast contrastOf(const std::map<int, StepSet> &counts, const StepGroups &grou
       ever[side] |= seen[side] && count != 0;
     }
   }
+  contrast.happens = ever[0] || ever[1];
   contrast.opposes =
       contrast.reached[0] && contrast.reached[1] && contrast.separates && !(ever[0] && ever[1]);
   return contrast;
@@ -56,6 +58,7 @@ struct Signs {
   bool is_reached_by_both = false; ///< A test that only one side reaches is a consequence.
   bool differs = false;            ///< Otherwise it went both ways within one step.
   bool separates = false;          ///< How it went tells which group a step is in.
+  bool goes_both_ways = false;     ///< Otherwise one side only comes to it more often.
   bool governs = false;            ///< A place is inside it, or in a function that it leaves.
   bool governs_as_test = false;    ///< A loop's rounds may only follow from a test inside it.
   bool holds_an_event = false;     ///< A forward, a backward or a collective is inside it.
@@ -119,6 +122,8 @@ std::optional<Signs> signsOf(const Graph &graph, const Variation &variation,
   const Signs signs{.is_reached_by_both = taken.reached[0] && taken.reached[1],
                     .differs = taken.differs || not_taken.differs,
                     .separates = taken.separates || not_taken.separates,
+                    .goes_both_ways = is_loop || test.branch->kind == Branch::Kind::raise ||
+                                      (taken.happens && not_taken.happens),
                     .governs = is_governing,
                     .governs_as_test = is_governing && !is_loop,
                     .holds_an_event = llvm::any_of(places.of_events, is_inside),
@@ -293,6 +298,7 @@ void findOdds(const Graph &graph, const Variation &variation, const StepGroups &
       if (const std::optional<Odds> odds = oddsOf(source, groups)) {
         nearest = distance;
         condition.cause = odds->draw;
+        condition.compared_at = test_distance == kFar ? kNone : test->site;
         condition.probability = odds->probability;
       }
   if (nearest == kFar && !names_draws)
@@ -346,11 +352,18 @@ std::string describe(const Condition &condition) {
 std::vector<Pointer> sourceNotes(const Graph &graph, const Condition &condition) {
   if (condition.cause == nullptr)
     return {};
-  const Frame *source = siteOf(graph, condition.cause->site);
-  const Frame *branch = siteOf(graph, condition.branch);
-  if (source == nullptr || (branch && branch->file == source->file && branch->line == source->line))
-    return {};
-  return {{condition.cause->site, "the value that varies comes from here"}};
+  std::vector<Pointer> notes;
+  std::vector<Id> shown{condition.branch};
+  const auto add = [&](Id stack, const char *text) {
+    const Frame *site = siteOf(graph, stack);
+    const auto is_its_line = [&](Id other) { return linesBelow(siteOf(graph, other), site) == 0; };
+    if (site != nullptr && llvm::none_of(shown, is_its_line))
+      notes.push_back({stack, text});
+    shown.push_back(stack);
+  };
+  add(condition.cause->site, "the value that varies comes from here");
+  add(condition.compared_at, "it is compared here");
+  return notes;
 }
 
 } // namespace ddplint

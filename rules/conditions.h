@@ -11,7 +11,8 @@ struct Condition {
   const Choice *cause = nullptr; ///< What varies; it may be the test itself or a draw before it.
   double probability = -1;       ///< Of the outcomes that lead into the first group; -1 if unknown.
   Branch::Kind kind = Branch::Kind::test;
-  Id own_branch = kNone; ///< The best in the user's own code, which may be what a library follows.
+  Id compared_at = kNone; ///< The stack that sets a draw against its threshold.
+  Id own_branch = kNone;  ///< The best in the user's own code, which may be what a library follows.
 };
 
 class ConditionFinder {

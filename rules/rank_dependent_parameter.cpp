@@ -45,6 +45,19 @@ bool tellsApart(const Graph &graph, const std::array<Id, 2> &steps, Id site) {
   return ways(steps[0]) != ways(steps[1]);
 }
 
+/// A varying value that is read on a line that leads to `use`, as in `self.heads[rank](x)`.
+const Choice *indexOnTheWay(const Graph &graph, Id step, Id use) {
+  if (use == kNone)
+    return nullptr;
+  for (const Id frame : graph.stacks[use])
+    for (const Choice &choice : graph.steps[step].choices)
+      if (const Frame *site = siteOf(graph, choice.site);
+          site != nullptr && choice.source != Choice::Source::step &&
+          site->file == graph.frames[frame].file && site->line == graph.frames[frame].line)
+        return &choice;
+  return nullptr;
+}
+
 Pointer describeCall(const Graph &graph, const Failure &failure, std::size_t side) {
   const std::string rank =
       "rank " + std::to_string(graph.world.ranks[side == 0 ? failure.rank : failure.other]);
@@ -71,8 +84,11 @@ std::optional<Diagnosis> rankDependentParameter(Evidence &evidence, const Sympto
   std::array steps{failure.witness.back()[failure.rank], failure.witness.back()[failure.other]};
   const Id use = findUse(evidence, steps, symptom.parameter());
   Condition condition = evidence.conditions.find({steps[1]}, {steps[0]}, use);
-  if (!tellsApart(graph, steps, condition.branch))
-    condition.branch = kNone;
+  if (!tellsApart(graph, steps, condition.branch)) {
+    const Choice *index = indexOnTheWay(graph, steps[0], use);
+    condition.branch = index != nullptr ? index->site : kNone;
+    condition.cause = index != nullptr ? index : condition.cause;
+  }
   const Strategy strategy = wrapperOf(graph, symptom.parameter()).strategy;
 
   Diagnosis diagnosis{.message = std::string(symptom.is(Why::misplaced)

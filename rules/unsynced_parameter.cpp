@@ -9,7 +9,7 @@ using Change = ParameterChange::Kind;
 
 Diagnosis changed(const Graph &graph, const ParameterChange &change, Id parameter) {
   const std::string how = change.kind == Change::thaw      ? "unfrozen"
-                          : change.kind == Change::cast    ? "cast"
+                          : change.kind == Change::cast    ? "cast or moved"
                           : change.kind == Change::replace ? "replaced"
                                                            : "created";
   Diagnosis diagnosis{.message = "{} [is|are] " + how +

@@ -43,7 +43,7 @@ def test_a_fault_is_found_with_hollow_weights(fault, rule, line, tmp_path):
 @pytest.mark.parametrize(
     ("script", "rule", "line"),
     [
-        ("moved_and_back", "unsynced-parameter", "model.cpu()"),
+        ("moved_and_back", "unsynced-parameter", "model.to(gpu)"),
         ("frozen_by_train", "frozen-after-wrap", "self[0].requires_grad_(False)"),
         ("trainer_without_wrapper", "unreduced-gradient", "return (self.model(**inputs)"),
     ],

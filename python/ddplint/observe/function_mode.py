@@ -133,7 +133,8 @@ class CallMode(TorchFunctionMode):
         tensor, before = args[0], args[0].requires_grad
         result = func(*args, **kwargs)
         if tensor.requires_grad != before and isinstance(tensor, torch.nn.Parameter):
-            if not self.recorder.active and before:
+            # Looking for each weight of a copy that is being frozen would search the whole model each time.
+            if before and not (self.recorder.active and id(tensor) in self.recorder.parameters.by_tensor):
                 self.recorder.parameters.frozen_at[id(tensor)] = tensor, here()
             elif not self.recorder.active:
                 self.recorder.parameters.frozen_at.pop(id(tensor), None)

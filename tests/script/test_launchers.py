@@ -38,8 +38,9 @@ export MASTER_ADDR=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
 srun --label python train.py
 """
 TASK = """\
-import os, torch
+import os, torch, library
 rank, size = int(os.environ["SLURM_PROCID"]), int(os.environ["SLURM_NTASKS"])
+assert library.RANK == rank
 assert (size, torch.cuda.device_count(), int(os.environ["SLURM_LOCALID"])) == (6, 3, rank % 3)
 torch.distributed.init_process_group("gloo", rank=rank, world_size=size)
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
@@ -62,7 +63,9 @@ def test_a_generated_worker_that_outlives_its_launcher(tmp_path):
 def test_a_batch_script_gets_its_nodes(tmp_path):
     (tmp_path / "job.sh").write_text(BATCH)
     (tmp_path / "train.py").write_text(TASK)
-    code, report = run("--", "sbatch", "job.sh", cwd=tmp_path)
+    (site := tmp_path / "site-packages").mkdir()
+    (site / "library.py").write_text('import os\nRANK = int(os.getenv("RANK", -1))\n')
+    code, report = run("--", "sbatch", "job.sh", cwd=tmp_path, PYTHONPATH=str(site))
     assert code == 1, report
     assert report["findings"][0]["rule"] == "divergent-collective"
 

@@ -118,14 +118,18 @@ def at_line(stack: Stack) -> str:
     return f", at {frame.file}:{frame.line}" if frame else ""
 
 
-def is_importing_library() -> bool:
-    """Whether the caller runs only because an installed package is being imported."""
+def importing_library() -> FrameType | None:
+    """The frame of an installed module, if the caller runs only because that is being imported."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and not is_user_code(frame.f_code.co_filename):
         if frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") != "__main__":
-            return True
+            return frame
         frame = frame.f_back
-    return False
+    return None
+
+
+def is_importing_library() -> bool:
+    return importing_library() is not None
 
 
 def packages_on_stack() -> list[str]:

@@ -22,10 +22,10 @@ from ddplint.patches import registry
 
 _NAME = "__ddplint__"
 _RANK = r"rank(?![a-z])|process_index"
-_ROLE = rf"{_RANK}|(?<![a-z])(main|master|chief|primary|leader|global_zero)(?![a-z])"
+ROLE = rf"{_RANK}|(?<![a-z])(main|master|chief|primary|leader|global_zero)(?![a-z])"
 _ABOUT_TRAINING = re.compile(rb"backward|optim|rank|epoch|step", re.IGNORECASE)
 """Other files are left alone, since walking a syntax tree is slow."""
-_WORTH_A_LOOK = re.compile(rf"\bin\b|%|now\(|{_ROLE}".encode(), re.IGNORECASE)
+_WORTH_A_LOOK = re.compile(rf"\bin\b|%|now\(|{ROLE}".encode(), re.IGNORECASE)
 _READS_BYTECODE = re.compile("jit|numba|vectorize")
 
 
@@ -110,7 +110,7 @@ class _AddHooks(ast.NodeTransformer):
         return node
 
     def visit_If(self, node: ast.If) -> ast.AST:
-        names_role = any(re.search(_ROLE, _name_of(part), re.IGNORECASE) for part in ast.walk(node.test))
+        names_role = any(re.search(ROLE, _name_of(part), re.IGNORECASE) for part in ast.walk(node.test))
         self.generic_visit(node)
         if names_role:
             node.test = _call("role", node.test, node.test, node.body[0].lineno)

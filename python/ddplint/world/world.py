@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import ast
 import os
+import re
 import sys
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import FrameType
 from typing import Any, NoReturn
 
 import torch.distributed as dist
 
-from ddplint.observe.sites import TORCH_FOLDER, is_importing_library
+from ddplint.observe.branches import lines_of, parse
+from ddplint.observe.sites import TORCH_FOLDER, importing_library
 from ddplint.patches import registry, torch_private
+from ddplint.programs.instrument import ROLE
 
 MIN_RANKS = 2
 _C10D = "torch.distributed.distributed_c10d"
@@ -32,6 +37,18 @@ _ASKING_FOR_THEMSELVES = tuple(
 def _is_set(variable: str) -> bool:
     """Asked in bytes, which does not count as the program reading its rank."""
     return variable.encode() in os.environb
+
+
+def _keeps_rank(module: FrameType) -> bool:
+    """Whether its present statement makes a constant such as `RANK` or `is_main`, for later code to test."""
+    return any(
+        isinstance(name, ast.Name) and re.search(ROLE, name.id, re.IGNORECASE)
+        for statement in ast.walk(parse(module.f_code.co_filename))
+        if isinstance(statement, (ast.Assign, ast.AnnAssign))
+        and module.f_lineno in lines_of(statement, statement)
+        for target in (statement.targets if isinstance(statement, ast.Assign) else [statement.target])
+        for name in (target.elts if isinstance(target, ast.Tuple) else [target])
+    )
 
 
 @dataclass(frozen=True)
@@ -199,7 +216,8 @@ class World(ABC):
         torch_private.name_backend(process_group, asked)
 
     def _note_rank_read(self) -> None:
-        if not is_importing_library():  # Libraries ask as they are imported, to set up their logging.
+        # Libraries ask as they are imported, mostly to set up their logging. The ranks can still share that.
+        if (module := importing_library()) is None or _keeps_rank(module):
             self.on_rank_read()
 
     def _watch_group(self, get_rank: Any) -> Any:

@@ -174,6 +174,8 @@ class Draw:
     bounded: bool = True
     escapes: int = 0
     """How many times Python read a value that depends on it."""
+    blended_escapes: int = 0
+    """Those of them in which it was one of many draws behind a number, as behind the size of a padding."""
     via_data: bool = False
     thresholds: set[float] = field(default_factory=set)
     """The quantiles that it was compared with."""

@@ -11,7 +11,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 
 from ddplint.explore import trials
-from ddplint.explore.protocol import Draw, Record, Steer
+from ddplint.explore.protocol import Draw, ParameterKey, Record, Steer
 from ddplint.explore.trials import Source, Trial
 from ddplint.observe.sites import Frame
 
@@ -27,6 +27,7 @@ class Steering:
     def __init__(self, records: list[Record]) -> None:
         self.is_cut_short = False
         self._natural = trials.sources(records)
+        self._paths = _paths(records)
         self._seen: dict[Frame, set[Steer]] = defaultdict(set)
         self._shared: set[Trial] = set()
         self._done_in_pool: set[Steered] = set()
@@ -53,7 +54,12 @@ class Steering:
         """Learn from a trial's records, of which a failed one has none."""
         reached = trials.sources(records)
         for source, steer in trial.steers if trial in self._shared else ():
-            if source in reached and steer in _needing_no_trial_alone(reached[source]):
+            draw = reached.get(source)
+            # Where no rank took another path, there was no effect for one site to hide.
+            if draw and (
+                steer in _needing_no_trial_alone(draw)
+                or (_is_blended(draw) and _paths(records) == self._paths)
+            ):
                 self._done_in_pool.add((source, steer))
         fresh: dict[Source, list[Steered]] = defaultdict(list)
         for source, draw in reached.items():
@@ -64,10 +70,28 @@ class Steering:
                     known.add(steer)
                     fresh[source].append((source, steer))
         for nth_steers in itertools.zip_longest(*fresh.values()):
-            for pool in share([item for item in nth_steers if item is not None]):
+            items = [item for item in nth_steers if item is not None]
+            blended = [item for item in items if _is_blended(reached[item[0]])]
+            for pool in filter(None, [blended, *share([item for item in items if item not in blended])]):
                 self._shared.add(shared := _with(trial, pool))
                 self._pending.appendleft((shared, None))
         self._pending.extend((_with(trial, [item]), item) for items in fresh.values() for item in items)
+
+
+def _is_blended(draw: Draw) -> bool:
+    return draw.blended_escapes == draw.escapes
+
+
+def _paths(records: list[Record]) -> list[object]:
+    """Of each rank: the lines that it took, the parameters that it used and what it sent."""
+    return [
+        (
+            {(file, arc) for file, arcs in record.arcs.items() for arc in arcs},
+            {node for node in record.execution["nodes"] if isinstance(node, ParameterKey)},
+            [event.get("payload") for event in record.execution["events"]],
+        )
+        for record in records
+    ]
 
 
 def _needing_no_trial_alone(draw: Draw) -> list[Steer]:

@@ -109,7 +109,7 @@ class CallMode(TorchFunctionMode):
         if name == "__bool__":
             return variation.truth(bits, result, taint.facts(tensor).subject)
         if name in _READS_ALL_VALUES:
-            variation.escape(bits, tensor.numel())
+            variation.escape(bits, tensor.numel(), tensor.dtype)
         watch = taint.facts(tensor).watch
         if bits & taint.INVENTED:
             watch = dataclasses.replace(watch or Watch(), on_outcome=variation.compare_invented)

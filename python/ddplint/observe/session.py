@@ -171,6 +171,7 @@ class Session:
     def _on_forward(self, model: nn.Module) -> None:
         if torch.is_grad_enabled():
             self.variation.awaits_update = False
+            self.variation.forwards += 1
             self.trace()
             if self._steps == 0:
                 self._note_eval_mode(model)

@@ -40,6 +40,7 @@ SLOW_IMPORTS = {
 }
 """What torch imports on the first use of each name. That can take as long as torch itself."""
 IGNORE_LIST = "_ddp_params_and_buffers_to_ignore"
+FETCHES_SAMPLES = "torch.utils.data._utils.fetch:_MapDatasetFetcher.fetch"
 MOVES_MODULE = "torch.nn:Module._apply"
 PICKLES_FOR_COLLECTIVE = "torch.distributed.distributed_c10d:_object_to_tensor"
 

@@ -13,7 +13,7 @@ import torch
 from ddplint.host import processes
 from ddplint.observe import outputs
 from ddplint.observe.values.hollow import is_hollow
-from ddplint.patches.torch_private import unobserved
+from ddplint.patches.torch_private import tree_map, unobserved
 from ddplint.programs.program import Observer
 
 MAX_BATCHES = 1000
@@ -24,6 +24,27 @@ MAX_COUNTED = 10_000
 SECONDS_TO_COUNT = 60
 """Only for a stream that blocks, as on a process that the fork lacks."""
 MAX_DEPTH = 5
+COSTLY_BATCH_OPERATIONS = 1_000
+"""Once a batch takes this many operators to load, as hundreds of images do, what was loaded is reused."""
+MIN_SAMPLES = 4
+
+
+def load_samples(dataset: Any, indices: Any, observer: Observer, is_costly: bool) -> tuple[list[Any], bool]:
+    """A batch's samples, and whether they are costly. If so, the first few stand for the others."""
+    loaded: list[Any] = []
+    repeats: list[Any] = []
+    start = observer.operations
+    for index in indices:
+        if is_costly and len(loaded) >= MIN_SAMPLES:
+            repeats.append(copy(loaded[len(repeats) % len(loaded)]))  # A `collate_fn` may write to it.
+        else:
+            loaded.append(dataset[index])
+            is_costly |= observer.operations - start > COSTLY_BATCH_OPERATIONS
+    return loaded + repeats, is_costly
+
+
+def copy(batch: Any) -> Any:
+    return tree_map(lambda leaf: leaf.clone() if isinstance(leaf, torch.Tensor) else leaf, batch)
 
 
 def look_ahead(source: Iterator[Any], observer: Observer) -> tuple[list[Any], bool]:

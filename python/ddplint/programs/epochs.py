@@ -17,7 +17,7 @@ from ddplint.explore.protocol import Gap, LoaderFacts, LoaderName
 from ddplint.observe import outputs
 from ddplint.observe.sites import Frame, Stack, is_user_code
 from ddplint.observe.values import taint
-from ddplint.patches.torch_private import tree_map, unobserved
+from ddplint.patches.torch_private import unobserved
 from ddplint.programs import batches
 
 if TYPE_CHECKING:
@@ -25,8 +25,6 @@ if TYPE_CHECKING:
 
 Kind = Literal["loader", "subclass", "loop", "range", "bar"]
 """`subclass` is a DataLoader with an `__iter__` of its own, and `bar` a library's loop under tqdm."""
-COSTLY_BATCH_OPERATIONS = 1_000
-"""Once a batch takes this many operators to load, as hundreds of images do, it is served again and again."""
 IDLE_ROUND_OPERATIONS, IDLE_LOOP_OPERATIONS = 100, 20_000
 """A loop that neither trains nor communicates is cut short if its rounds and its whole cost more."""
 RESIDUES = 7
@@ -185,15 +183,11 @@ def _load(
             batch = next(source)
         except StopIteration:
             return
-        if observer.operations - start > COSTLY_BATCH_OPERATIONS:
-            costly[name] = _copy(batch)
+        if observer.operations - start > batches.COSTLY_BATCH_OPERATIONS:
+            costly[name] = batches.copy(batch)
         loaded += 1
         yield batch
-    yield from (_copy(costly[name]) for _ in range(loaded, real))
-
-
-def _copy(batch: Any) -> Any:
-    return tree_map(lambda leaf: leaf.clone() if isinstance(leaf, torch.Tensor) else leaf, batch)
+    yield from (batches.copy(costly[name]) for _ in range(loaded, real))
 
 
 def _expects_more(caller: FrameType) -> bool:

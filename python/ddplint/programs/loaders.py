@@ -13,11 +13,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Subset
 
 from ddplint.explore.protocol import LoaderFacts, LoaderName, Shortening
 from ddplint.observe.sites import here
-from ddplint.patches import registry
+from ddplint.patches import registry, torch_private
 from ddplint.programs import batches
 from ddplint.programs.epochs import Epoch, Kind
 from ddplint.programs.program import Program
@@ -46,6 +46,7 @@ class Loaders:
         """By serial, so the outermost loop comes first."""
         self.fetching: list[Epoch] = []
         """Those that are working out their next item, outermost first."""
+        self._costly_datasets: dict[int, Any] = {}
         self._fetched: Counter[LoaderName] = Counter()
         self._latest: weakref.WeakValueDictionary[LoaderName, Epoch] = weakref.WeakValueDictionary()
         self._streaks: Counter[LoaderName] = Counter()
@@ -70,6 +71,19 @@ class Loaders:
         registry.wrap(
             "torch.utils.data:DataLoader.__iter__", functools.partial(self._iterate, "loader"), reason
         )
+        registry.wrap(torch_private.FETCHES_SAMPLES, self._fetch, "a costly batch repeats its first samples")
+
+    def _fetch(self, fetch: Any, fetcher: Any, indices: Any) -> Any:
+        dataset = fetcher.dataset
+        whole = dataset.dataset if type(dataset) is Subset else dataset
+        loads_singly = not getattr(whole, "__getitems__", None)
+        if not (self.program.is_training and fetcher.auto_collation and loads_singly):
+            return fetch(fetcher, indices)
+        was_costly = id(dataset) in self._costly_datasets
+        samples, is_costly = batches.load_samples(dataset, indices, self.observer, was_costly)
+        if is_costly:
+            self._costly_datasets[id(dataset)] = dataset
+        return fetcher.collate_fn(samples)
 
     def _patch_subclass(self, subclass: type) -> None:
         wrappers: dict[str, Any] = {
@@ -138,7 +152,7 @@ class Loaders:
             outer.fed_by = epoch
         self.fetching.append(epoch)
         try:
-            with self._unvaried() if epoch.is_loader else contextlib.nullcontext():
+            with self._unvaried() if epoch.is_loader else self.observer.variation.making_batch():
                 yield
         finally:
             self.fetching.pop()

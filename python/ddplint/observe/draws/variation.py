@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import random
 from collections.abc import Callable, Iterator
+
+import torch
 
 from ddplint.explore.protocol import Decision, Draw, Plan, Steer
 from ddplint.observe.sites import Frame, here, is_user_code
@@ -13,6 +16,7 @@ from ddplint.programs.watched import Watch
 MAX_STEERED_CALLS = 512
 """Past this a site draws freely again, so that rejection sampling ends."""
 MAX_THRESHOLDS = 64
+MAX_DRAWS_APART, MAX_CHOICES_FOR_BATCH = 4, 8
 _unpatched_random = random.Random.random
 
 
@@ -22,6 +26,7 @@ class Variation:
         self.in_step = False
         self.awaits_update = False
         """A backward has ended, and neither an update nor a forward has followed it."""
+        self.forwards = 0
         self.own_generators: set[int] = set()
         self.plan = Plan()
         self.draws: dict[Frame, Draw] = {}
@@ -88,13 +93,24 @@ class Variation:
             self.decisions[site].outcomes.add(outcome)
         return self.decisions[site]
 
-    def escape(self, bits: int, values_read: int = 1) -> Decision | None:
+    @contextlib.contextmanager
+    def making_batch(self) -> Iterator[None]:
+        """A site that draws for each sample is an augmentation. One that picks a task draws once."""
+        before, forwards = dict(self._calls), self.forwards
+        yield
+        for site, calls in self._calls.items() if self.forwards == forwards else ():
+            if calls - before.get(site, 0) > MAX_CHOICES_FOR_BATCH:
+                self.draws[site].escapes = self.draws[site].blended_escapes = 0
+
+    def escape(self, bits: int, values_read: int = 1, dtype: torch.dtype = torch.bool) -> Decision | None:
         """Python learns something about a tensor whose taint is `bits`."""
         if not self.in_step:
             return None
-        draws = list(self._draws_in(bits))
+        # A made-up number, such as a loss that is logged, does not follow the draws that went into it.
+        draws = [] if bits & taint.INVENTED and dtype.is_floating_point else list(self._draws_in(bits))
         for draw in draws:
             draw.escapes += values_read
+            draw.blended_escapes += values_read * (len(draws) > MAX_DRAWS_APART and dtype is not torch.bool)
             draw.via_data |= bool(bits & taint.DATA)
         if bits & (taint.DATA | taint.INVENTED | taint.GRADIENT):
             decision = self.decide("data")

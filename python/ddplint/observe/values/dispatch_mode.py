@@ -29,6 +29,7 @@ _COMPARISONS = _ORDERINGS | named("eq ne")
 _DIVISIONS = named("remainder fmod div floor_divide")
 _SCALINGS = named("mul_ div_ _foreach_mul_ _foreach_div_")
 _BLANK = named("empty empty_like empty_strided new_empty new_empty_strided zeros zeros_like new_zeros")
+_READS_NUMBER = named("_local_scalar_dense")
 _SELECTIONS = named("argmax argmin topk sort max min nonzero multinomial kthvalue")
 
 
@@ -181,7 +182,8 @@ class ValueMode(DispatchMode):
             for index in call.inputs[1:]:
                 bits |= taint.of(index) if index.dtype is torch.bool else 0
         if bits:
-            self.variation.escape(bits)
+            is_number = call.op.key in _READS_NUMBER
+            self.variation.escape(bits, dtype=call.inputs[0].dtype if is_number else torch.bool)
 
 
 def _scales_by_own_shards(call: Call) -> bool:

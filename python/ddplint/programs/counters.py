@@ -97,6 +97,8 @@ class Counters:
         self._moving: tuple[set[tuple[str, float]], set[tuple[str, float]]] = (set(), set())
         """Of the last step and of this one. Such a threshold counts once it has stood still."""
         self._changes: dict[str, _Changes] = {}
+        self._recomputed: frozenset[str] = frozenset()
+        """Those that are worked out anew, as by a warm-up. Carried on, one would outgrow its last value."""
         self._histories: list[Any] = []
         """Lists of numbers that grew in the last step."""
         self._lengths: dict[tuple[str, Any], int] = {}
@@ -167,6 +169,8 @@ class Counters:
             if value != before or path in self._changes:
                 self._changes[path] = self._changes.get(path, _Changes()).after(before, value)
             self.has_schedule |= value != before
+            if self.by_epochs and path in watched_paths and type(self._slots[path].value) is int:
+                self._recomputed |= {path}
         self._before = now
         # An epoch has several steps, so only a counter of epochs moves by one in each.
         rates = {path: rate for path, rate in self._rates().items() if rate == 1 or not self.by_epochs}
@@ -193,7 +197,8 @@ class Counters:
     def _jumpable(self) -> Iterator[tuple[str, _Changes]]:
         """A learning rate is its scheduler's to move: its warm-up, carried on, would blow the weights up."""
         for path, changes in self._changes.items():
-            if path in self._before and (changes.is_whole or not _LEARNING_RATE.search(path)):
+            is_rate = not changes.is_whole and _LEARNING_RATE.search(path)
+            if path in self._before and not is_rate and path not in self._recomputed:
                 yield path, changes
 
     def _jump_unwatched(self, steps: int) -> None:

@@ -21,6 +21,8 @@ from ddplint.patches.torch_private import own_buffers, own_modules
 MAX_ITEMS = 64
 """A longer list or dict holds data, not counters."""
 _MODULE_FIELDS = frozenset(vars(nn.Module())) - {"training"}
+_OF_LIBRARIES = ("self", "epoch")
+"""Of a library's variables. Its other counters are positions in a loader, which no jump can move."""
 Member = tuple[Any, Any, Callable[[Any], None]]
 """Its name, its value, and a function that replaces it."""
 
@@ -92,7 +94,7 @@ def _frame_members(frame: types.FrameType) -> Iterator[Member]:
 
     own = is_user_code(frame.f_code.co_filename)
     if frame.f_locals is not frame.f_globals:
-        wanted = [item for item in frame.f_locals.items() if own or item[0] == "self"]
+        wanted = [item for item in frame.f_locals.items() if own or item[0] in _OF_LIBRARIES]
         yield from ((name, value, functools.partial(store, name)) for name, value in wanted)
     if own:
         yield from _entries(frame.f_globals, [name for name in frame.f_globals if not name.startswith("__")])

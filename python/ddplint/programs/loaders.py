@@ -186,7 +186,8 @@ class Loaders:
         main = self._main
         if main is None or (main.is_over and main.name not in fresh):
             going = (each for each in fresh.values() if not each.is_over or each.served == 1)
-            main = min(going, key=lambda each: each.serial, default=main)
+            # A loader that fetches ahead can have used up a shortened epoch by the first backward.
+            main = min(going, key=lambda each: each.serial, default=main or next(iter(fresh.values()), None))
         else:
             main = fresh.get(main.name, main)
         self.epoch += main is not self._main

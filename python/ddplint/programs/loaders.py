@@ -38,6 +38,7 @@ class Loaders:
         self.program, self.observer = program, program.observer
         self.shortening: Shortening = {}
         self.epoch, self.backwards = -1, 0
+        self.has_optimizer = False
         self.facts: dict[LoaderName, LoaderFacts] = {}
         self.trained_on: set[LoaderName] = set()
         """Those that had served a batch, and were still open, at a backward."""

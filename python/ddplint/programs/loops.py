@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Sized
 from types import FrameType
 from typing import Any, cast
 
+import torch
 from torch.utils.data import DataLoader
 
 from ddplint.observe.sites import describe, here, is_machinery
@@ -73,8 +74,10 @@ class Loops:
 
     def enter(self, iterable: Any, caller: FrameType | None = None) -> Any:
         caller = caller or sys._getframe(1)
+        # A script without a wrapper shows that it trains only at its first backward, and may evaluate before.
+        is_evaluating = self.loaders.has_optimizer and not torch.is_grad_enabled()
         if (
-            not self.program.is_training
+            not (self.program.is_training or is_evaluating)
             or self.program.forward_depth
             or self.loaders.fetching
             or caller.f_code.co_flags & inspect.CO_GENERATOR  # It makes batches, and does not train on them.

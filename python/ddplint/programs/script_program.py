@@ -55,6 +55,7 @@ class ScriptProgram(Program):
     def _on_optimizer(self, construct: Any, optimizer: Any, *args: Any, **kwargs: Any) -> None:
         construct(optimizer, *args, **kwargs)
         self._optimizers.add(optimizer)
+        self.loaders.has_optimizer = True
 
     def on_wrap(self, model: nn.Module) -> None:
         if all(model is not known for known in self._models):

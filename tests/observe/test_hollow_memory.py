@@ -109,3 +109,10 @@ def test_a_grouped_product_of_float32_experts_is_hollow():
     ends = torch.tensor([256, 512], dtype=torch.int32)
     result = torch._grouped_mm(torch.empty(512, 8192), torch.empty(2, 8192, 8192), offs=ends)
     assert (result.shape, result.dtype) == ((512, 8192), torch.float32) and is_untouched(result)
+
+
+def test_a_model_that_was_built_on_the_meta_device_gets_hollow_weights(mode):
+    layer = torch.nn.Linear(1024, 1024, device="meta")
+    assert torch.empty_like(layer.weight).is_meta
+    layer.to_empty(device="cpu")
+    assert is_hollow(layer.weight) and not is_hollow(layer.bias)

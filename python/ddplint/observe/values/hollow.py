@@ -97,6 +97,8 @@ class Hollow:
         if not self.enabled:
             return call.run()
         for tensor in call.inputs:
+            if tensor.is_meta and call.op.key in _EMPTY:  # As when `to_empty` gives a model its memory.
+                return self._shed(call, call.run())
             if tensor.layout is not torch.strided or tensor.is_meta or tensor.is_nested:
                 return call.run()
         if call.reads_hollow and True in [facts.is_freed for facts in call.read_facts]:
@@ -290,7 +292,7 @@ class Hollow:
             for tensor in tensors
             if tensor.numel() > self.limit
             and tensor.layout is torch.strided
-            and not tensor.is_nested
+            and not (tensor.is_nested or tensor.is_meta)
             and self._is_large(layout_of(tensor))
         ]
         if not large:

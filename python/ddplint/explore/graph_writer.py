@@ -15,9 +15,10 @@ from ddplint.explore.trails import Trails
 from ddplint.explore.training_summary import TrainingSummary
 from ddplint.explore.trials import EDGE, Trial
 from ddplint.host.sandbox import is_transient
-from ddplint.observe.branches import count_branches, files_with_forks
+from ddplint.observe.branches import conditionals_in, count_branches, files_with_forks, header
 from ddplint.observe.sites import Frame, Stack, is_library
 from ddplint.programs import origin
+from ddplint.programs.instrument import names_role
 
 FORMAT_VERSION = 2
 _STEERED = {"route": "nothing is routed to the last choice", "clock": "ahead of the other ranks' clocks"}
@@ -179,7 +180,10 @@ class GraphWriter:
                 "wrappers": [
                     without(wrapper, "shapes", "first_values") for wrapper in self._wrappers.values()
                 ],
-                "steps": [{**step, "branches": branches} for (step, _), branches in steps],
+                "steps": [
+                    {**step, "branches": branches, "choices": [*step["choices"], *_role_tests(branches)]}
+                    for (step, _), branches in steps
+                ],
                 "starts": [(self.starts * 2)[: len(ranks)]],
                 "world": without(vars(self.layout), "by_hand") | {"ranks": ranks},
                 "groups": list(self._groups.values()),
@@ -236,6 +240,16 @@ def _unequal_loops(record: Record, records: list[Record]) -> Iterator[Fields]:
         if any(other.progress.ranges.get(site, rounds) != rounds for other in records):
             choice = {"source": "rank", "evidence": "proven", "by_step": False}
             yield {**choice, "site": Stack((site,)), "outcome": f"{rounds} rounds"}
+
+
+def _role_tests(branches: list[Fields]) -> Iterator[Fields]:
+    """A library's files get no hooks, so its tests of the rank are known only by their text."""
+    for branch in branches:
+        site = branch["site"].site
+        if is_library(site.file) and names_role(header(conditionals_in(site.file)[site.line][0])):
+            outcomes = ["false"] * bool(branch["not_taken"]) + ["true"] * bool(branch["taken"])
+            choice = {"source": "rank", "evidence": "observed", "by_step": False}
+            yield {**choice, "site": branch["site"], "outcome": " and ".join(outcomes)}
 
 
 def _choices(record: Record, plan: Plan) -> Iterator[Fields]:

@@ -22,10 +22,10 @@ from ddplint.patches import registry
 
 _NAME = "__ddplint__"
 _RANK = r"rank(?![a-z])|process_index"
-ROLE = rf"{_RANK}|(?<![a-z])(main|master|chief|primary|leader|global_zero)(?![a-z])"
+_ROLE = rf"{_RANK}|(?<![a-z])(main|master|chief|primary|leader|global_zero)(?![a-z])"
 _ABOUT_TRAINING = re.compile(rb"backward|optim|rank|epoch|step", re.IGNORECASE)
 """Other files are left alone, since walking a syntax tree is slow."""
-_WORTH_A_LOOK = re.compile(rf"\bin\b|%|now\(|{ROLE}".encode(), re.IGNORECASE)
+_WORTH_A_LOOK = re.compile(rf"\bin\b|%|now\(|{_ROLE}".encode(), re.IGNORECASE)
 _READS_BYTECODE = re.compile("jit|numba|vectorize")
 
 
@@ -110,9 +110,9 @@ class _AddHooks(ast.NodeTransformer):
         return node
 
     def visit_If(self, node: ast.If) -> ast.AST:
-        names_role = any(re.search(ROLE, _name_of(part), re.IGNORECASE) for part in ast.walk(node.test))
+        is_about_role = names_role(node.test)
         self.generic_visit(node)
-        if names_role:
+        if is_about_role:
             node.test = _call("role", node.test, node.test, node.body[0].lineno)
         return node
 
@@ -133,6 +133,11 @@ class _AddHooks(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
         return _call("moment", node, node) if _name_of(node) in ("now", "utcnow") else node
+
+
+def names_role(expression: ast.expr) -> bool:
+    """Whether it mentions a rank, or a role such as that of the main process."""
+    return any(re.search(_ROLE, _name_of(part), re.IGNORECASE) for part in ast.walk(expression))
 
 
 def _with_ranks(operand: ast.expr) -> ast.expr:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import os
-import re
 import sys
 import zlib
 from abc import ABC, abstractmethod
@@ -18,7 +17,7 @@ import torch.distributed as dist
 from ddplint.observe.branches import lines_of, parse
 from ddplint.observe.sites import TORCH_FOLDER, importing_library
 from ddplint.patches import registry, torch_private
-from ddplint.programs.instrument import ROLE
+from ddplint.programs.instrument import names_role
 
 MIN_RANKS = 2
 _C10D = "torch.distributed.distributed_c10d"
@@ -42,7 +41,7 @@ def _is_set(variable: str) -> bool:
 def _keeps_rank(module: FrameType) -> bool:
     """Whether its present statement makes a constant such as `RANK` or `is_main`, for later code to test."""
     return any(
-        isinstance(name, ast.Name) and re.search(ROLE, name.id, re.IGNORECASE)
+        isinstance(name, ast.Name) and names_role(name)
         for statement in ast.walk(parse(module.f_code.co_filename))
         if isinstance(statement, (ast.Assign, ast.AnnAssign))
         and module.f_lineno in lines_of(statement, statement)

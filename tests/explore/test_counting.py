@@ -1,0 +1,78 @@
+"""What counts as an epoch, and which numbers a jump moves."""
+
+import sys
+from types import SimpleNamespace
+
+import torch
+
+from ddplint.explore.graph_writer import _role_tests
+from ddplint.explore.protocol import Progress, ShortEpoch
+from ddplint.observe.draws.variation import Variation
+from ddplint.observe.sites import Frame, Stack
+from ddplint.programs.counters import Counters
+from ddplint.programs.epochs import Epoch
+from ddplint.programs.loaders import Loaders
+from ddplint.programs.loops import Loops
+from ddplint.programs.members import members_of
+
+NAME = ("train.py", 1, "Rows")
+
+
+def make_loaders(is_training):
+    observer = SimpleNamespace(variation=Variation(print), operations=0, collectives=0)
+    observer.discount, observer.note = lambda operations: None, lambda gap: None
+    return Loaders(SimpleNamespace(observer=observer, is_training=is_training, forward_depth=0))
+
+
+def test_an_epoch_counts_though_its_batches_were_all_fetched_ahead():
+    loaders = make_loaders(is_training=True)
+    loaders.shortening = {NAME: ShortEpoch(100, 1, ())}
+    for number in range(3):
+        epoch = Epoch(loaders, NAME, 100, iter(range(100)), "loader")
+        for _ in list(epoch):
+            loaders.note_backward()
+            loaders.end_step(has_jumped=False)
+        assert loaders.epoch == number
+
+
+def test_an_evaluation_before_the_first_backward_is_cut_short_once_there_is_an_optimizer():
+    loaders = make_loaders(is_training=False)
+
+    @torch.no_grad()
+    def evaluate():
+        rounds = 0
+        for _ in Loops(loaders).enter(range(200)):
+            loaders.observer.operations += 1_000
+            rounds += 1
+        return rounds
+
+    assert evaluate() == 200
+    loaders.has_optimizer = True
+    assert evaluate() == 3
+
+
+def test_a_jump_leaves_a_number_that_is_worked_out_anew():
+    state = {"epoch": 0, "depth": 1}
+    counters = Counters([state], Variation(print), by_epochs=True)
+    for _ in range(2):
+        counters.begin_step(0)
+        state["epoch"] += 1
+        state["depth"] = min(int(state["epoch"]) + 1, 4)
+        counters.end_step(Progress())
+    counters.begin_step(50)
+    assert state == {"epoch": 52, "depth": 3}
+
+
+def test_of_a_librarys_variables_only_the_epoch_can_jump():
+    source = "def fit(self, epoch, batch):\n    return [name for name, *_ in members_of(sys._getframe())]"
+    scope = {"members_of": members_of, "sys": sys}
+    exec(compile(source, "/venv/site-packages/trainer.py", "exec"), scope)
+    assert scope["fit"](None, 0, 0) == ["self", "epoch"]
+
+
+def test_a_librarys_test_of_the_rank_is_known_by_its_text(tmp_path):
+    (file := tmp_path / "site-packages" / "trainer.py").parent.mkdir()
+    file.write_text("if RANK == 0:\n    pass\nif loss > 1:\n    pass\n")
+    branches = [{"site": Stack((Frame(str(file), line),)), "taken": 1, "not_taken": 0} for line in (1, 3)]
+    (choice,) = _role_tests(branches)
+    assert (choice["site"].site.line, choice["source"], choice["outcome"]) == (1, "rank", "true")

@@ -4,11 +4,13 @@ import sys
 from types import SimpleNamespace
 
 import torch
+from torch.utils.data import DataLoader
 
 from ddplint.explore.graph_writer import _role_tests
 from ddplint.explore.protocol import Progress, ShortEpoch
 from ddplint.observe.draws.variation import Variation
 from ddplint.observe.sites import Frame, Stack
+from ddplint.patches import registry
 from ddplint.programs.counters import Counters
 from ddplint.programs.epochs import Epoch
 from ddplint.programs.loaders import Loaders
@@ -33,6 +35,26 @@ def test_an_epoch_counts_though_its_batches_were_all_fetched_ahead():
             loaders.note_backward()
             loaders.end_step(has_jumped=False)
         assert loaders.epoch == number
+
+
+def test_a_subclass_that_never_calls_the_constructor_is_cut_short_too(monkeypatch):
+    class Resumable(DataLoader):
+        def __init__(self, rows):
+            self.dataset = self.batch_sampler = rows
+            self._dataset_kind = 0
+
+        def __iter__(self):
+            return iter(self.dataset)
+
+    loaders = make_loaders(is_training=True)
+    loaders.shortening = {NAME: ShortEpoch(100, 1, ())}
+    monkeypatch.setattr(registry, "ROWS", [])
+    loaders.install()
+    try:
+        loader = Resumable(range(100))
+        assert len(loader) == sum(1 for _ in loader) == 2
+    finally:
+        registry.undo()
 
 
 def test_an_evaluation_before_the_first_backward_is_cut_short_once_there_is_an_optimizer():

@@ -58,16 +58,17 @@ class Loaders:
         self._wants_real_length = False
 
     def install(self) -> None:
-        def construct(original: Any, loader: Any, *args: Any, **kwargs: Any) -> None:
-            site = here(1).site
-            vars(loader)["ddplint_name"] = (site.file, site.line, "")
-            for subclass in type(loader).__mro__[: type(loader).__mro__.index(DataLoader)]:
-                self._patch_subclass(subclass)
-            original(loader, *args, **kwargs)
-            vars(loader)["ddplint_name"] = (site.file, site.line, type(loader.dataset).__name__)
+        def assign(original: Any, loader: Any, attribute: str, value: Any) -> None:
+            """In place of the constructor, which a subclass such as torchdata's never calls."""
+            if attribute == "dataset":
+                site = here(1).site
+                vars(loader).setdefault("ddplint_name", (site.file, site.line, type(value).__name__))
+                for subclass in type(loader).__mro__[: type(loader).__mro__.index(DataLoader)]:
+                    self._patch_subclass(subclass)
+            original(loader, attribute, value)
 
         reason = "epochs are counted, and cut short"
-        registry.wrap("torch.utils.data:DataLoader.__init__", construct, reason)
+        registry.wrap("torch.utils.data:DataLoader.__setattr__", assign, reason)
         registry.wrap("torch.utils.data:DataLoader.__len__", self._length, reason)
         registry.wrap(
             "torch.utils.data:DataLoader.__iter__", functools.partial(self._iterate, "loader"), reason

@@ -21,7 +21,7 @@ PyMODINIT_FUNC PyInit_native_kernels(void) { return PyModule_Create(&module); }
 def test_triton_extensions_operators_xformers_and_fused_optimizers(tmp_path):
     compiler = ["gcc", "-shared", "-fPIC", f"-I{sysconfig.get_path('include')}", "-xc", "-"]
     subprocess.run([*compiler, "-o", tmp_path / "native_kernels.so"], input=EXTENSION, text=True, check=True)
-    code, report = run(SCRIPTS / "kernels.py", 8, 16384, cwd=tmp_path, PYTHONPATH=str(tmp_path))
+    code, report = run(SCRIPTS / "with_kernels.py", 8, 16384, cwd=tmp_path, PYTHONPATH=str(tmp_path))
     assert code == 1, report
     idle = [each["name"] for each in report["parameters"] if each["gradient"] != "always"]
     assert idle == ["0.norm.shift", "1.norm.shift"], report["verdicts"]

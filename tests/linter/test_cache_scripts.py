@@ -43,6 +43,7 @@ def run(project, *arguments, **variables):
     return "answered from the cache" in done.stderr, report
 
 
+@pytest.mark.slow
 def test_random_edits_leave_the_cache_equal_to_a_fresh_run(project):
     chance = random.Random(int(os.environ.get("CACHE_TEST_SEED", "1")))
     populate(project.folder / "data")

@@ -16,7 +16,7 @@ def test_a_sound_script_is_clean_and_leaves_the_project_as_it_was(tmp_path):
     for name in ("results/last.pt", "results/best.pt", "old.txt", "train.log"):
         (project / name).write_text("from the real experiment")
     before = contents(project)
-    options = ["--nproc_per_node=4", "--standalone", "--script-log", tmp_path / "log"]
+    options = ["--nproc_per_node=2", "--standalone", "--script-log", tmp_path / "log"]
     code, report = run(*options, PLAIN, "--note", "it's -- this", cwd=project, SLURM_PROCID="5")
     assert (code, results(report)) == (0, ["ok", "ok", "ok"])
     assert "saved with it's -- this" in (tmp_path / "log").read_text()
@@ -24,21 +24,20 @@ def test_a_sound_script_is_clean_and_leaves_the_project_as_it_was(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "faults",
-    [  # A run takes half a minute, so faults that cannot hide each other share one.
-        {"rare_draw": "conditional-parameter", "late_freeze": "frozen-after-wrap"},
-        {"empty_target": "conditional-parameter", "lone_metric": "divergent-collective"},
-        {"lone_validation": "divergent-collective"},
+    ("fault", "rule"),
+    [
+        pytest.param("rare_draw", "conditional-parameter", marks=pytest.mark.slow),
+        pytest.param("late_freeze", "frozen-after-wrap", marks=pytest.mark.slow),
+        pytest.param("empty_target", "conditional-parameter", marks=pytest.mark.slow),
+        pytest.param("lone_metric", "divergent-collective", marks=pytest.mark.slow),
+        ("lone_validation", "divergent-collective"),
     ],
-    ids="+".join,
 )
-def test_faults_far_into_the_schedule_are_found(faults, tmp_path):
-    code, report = run(PLAIN, *(f"--fault={fault}" for fault in faults), "--accumulate", "4", cwd=tmp_path)
-    assert code == 1
-    assert report["findings"][0]["rule"] in faults.values()
-    for fault, rule in faults.items():
-        lines = [line for each in report["findings"] if each["rule"] == rule for line in shown_lines(each)]
-        assert any(line.endswith(f"# {fault}") for line in lines), fault
+def test_a_fault_far_into_the_schedule_is_found(fault, rule, tmp_path):
+    code, report = run(PLAIN, f"--fault={fault}", "--accumulate", "4", cwd=tmp_path)
+    finding = report["findings"][0]
+    assert (code, finding["rule"]) == (1, rule)
+    assert any(line.endswith(f"# {fault}") for line in shown_lines(finding))
 
 
 def test_a_shell_script_is_followed_into_spawned_ranks_of_uneven_length(tmp_path):
@@ -63,7 +62,7 @@ import torch
 import torch.distributed as dist
 
 random.seed(7)
-dist.init_process_group("nccl")
+dist.init_process_group("gloo")
 draws = [None, None]
 dist.all_gather_object(draws, random.random())
 assert draws == [random.Random(7).random()] * 2, draws

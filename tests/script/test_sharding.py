@@ -47,7 +47,7 @@ def shows(report, fault):
     return any(line.endswith(f"# {fault}") for line in shown_lines(report["findings"][0]))
 
 
-@pytest.mark.parametrize("strategy", STRATEGIES)
+@pytest.mark.parametrize("strategy", [pytest.param("fsdp1", marks=pytest.mark.slow), *STRATEGIES[1:]])
 def test_each_cell_of_the_table_is_predicted(strategy, tmp_path):
     need(strategy)
     reports = check(write_faults(tmp_path, TABLE), "--strategy", strategy)

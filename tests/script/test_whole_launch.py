@@ -21,7 +21,7 @@ def test_a_schedule_is_found_however_it_is_spelled(tmp_path):
     [
         ("list", "uneven"),
         ("generator", "uneven"),
-        ("workers", "uneven"),
+        pytest.param("workers", "uneven", marks=pytest.mark.slow),
         ("persistent", "late"),
         ("range", "late"),
     ],

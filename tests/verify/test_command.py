@@ -192,12 +192,12 @@ def test_a_script_jumps_to_its_late_epoch_and_writes_no_file(folder):
     shutil.copy(ROOT / "fixtures/scripts/plain.py", folder)
     (folder / "old.txt").write_text("kept")
     code, targets = verify(
-        folder, "--ranks=2", "run", "--nproc-per-node=16", "plain.py", "--fault=late_freeze"
+        folder, "--ranks=2", "run", "--nproc-per-node=3", "plain.py", "--fault=late_freeze"
     )
     (target,) = targets.values()
     assert (code, summary(target)) == (1, [("unfinished_reduction", "confirmed")])
     assert target["observed"]["default"]["unused_on_all_ranks"] == ["boxes.weight", "boxes.bias"]
-    assert {"it had 2 ranks, not 16", "epochs were cut short"} <= set(
+    assert {"it had 2 ranks, not 3", "epochs were cut short"} <= set(
         target["observed"]["default"]["differences"]
     )
     assert (folder / "old.txt").read_text() == "kept"

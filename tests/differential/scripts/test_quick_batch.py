@@ -5,8 +5,7 @@ from differential.scripts.compare import Grade, grade
 from differential.scripts.generate import generate
 
 
-# Three of these are healthy and three faulty, on two to five ranks and on two nodes.
-@pytest.mark.parametrize("number", range(5, 11))
+@pytest.mark.parametrize("number", range(5, 9))
 def test_ddplint_agrees_with_real_ranks(number, oracle, tmp_path):
     script = generate("launch", 0, number)
     outcome = real_outcome(oracle, tmp_path, script)

@@ -6,13 +6,13 @@ namespace {
 
 Diagnosis diagnoseUse(const ShardUse &use, const Wrapper &wrapper) {
   if (use.kind == ShardUse::Kind::stale_update)
-    return {.message = "the optimizer holds {} from before the sharding, so [it|they] never "
-                       "[trains|train]",
-            .place = {use.origin != kNone ? use.origin : use.stack, "built from the whole model",
-                      Pointer::Pick::user},
+    return {.message = "the optimizer holds {} whole, in place of [its shard|their shards], so "
+                       "[it|they] never [trains|train]",
+            .place = {use.origin != kNone ? use.origin : use.stack,
+                      "built from the whole parameters", Pointer::Pick::user},
             .notes = {{wrapper.stack, "this replaces the parameters", Pointer::Pick::user},
                       {use.stack, "so this finds no gradient", Pointer::Pick::user}},
-            .help = "build the optimizer after the model is sharded"};
+            .help = "build the optimizer after the model is sharded, and before its first forward"};
   return {.message = "each rank scales its shard of the gradient of {} by another factor",
           .place = {use.stack, "the factor comes from this rank's shards alone"},
           .help = wrapper.strategy == Strategy::fsdp1

@@ -110,9 +110,7 @@ private:
       draft.parameters.insert(symptom.parameter());
 
     if (place.library)
-      if (const Place own = placeOf(graph_, diagnosis.place.stack, Pointer::Pick::user);
-          !own.library)
-        note(draft.finding, {own, "your code gets there from here"});
+      note(draft.finding, {ownLineOf(diagnosis, added), "your code gets there from here"});
     note(draft.finding, {place, diagnosis.place.text});
     if (const Frame *site = siteOf(graph_, diagnosis.place.stack);
         added && site != nullptr && graph_.files[site->file].is_transient)
@@ -123,6 +121,21 @@ private:
       if (siteOf(graph_, pointer.stack) != nullptr || pointer.stands_alone)
         note(draft.finding, {placeOf(graph_, pointer.stack, pointer.pick), pointer.text}, added,
              pointer.stands_alone);
+  }
+
+  /// A branch is recorded without its callers, so the notes' stacks may have to tell.
+  Place ownLineOf(const Diagnosis &diagnosis, bool may_ask_notes) const {
+    const auto is_own = [](const Place &place) { return !place.library && !place.file.empty(); };
+    if (Place own = placeOf(graph_, diagnosis.place.stack, Pointer::Pick::user); is_own(own))
+      return own;
+    if (!may_ask_notes || llvm::any_of(diagnosis.notes, [&](const Pointer &each) {
+          return is_own(placeOf(graph_, each.stack, each.pick));
+        }))
+      return {};
+    for (const Pointer &each : diagnosis.notes)
+      if (Place own = placeOf(graph_, each.stack, Pointer::Pick::user); is_own(own))
+        return own;
+    return {};
   }
 
   /// The first diagnosis says all that it has to say. Later ones only add lines not yet shown.

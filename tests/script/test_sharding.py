@@ -73,6 +73,7 @@ def test_real_ranks_mix_up_two_units(tmp_path):
     ("strategy", "fault", "rule"),
     [
         ("fsdp1", "local_clip", "shard-used-as-whole"),
+        ("fsdp2", "late_optimizer", "shard-used-as-whole"),
         ("fsdp2", "lone_preview", "divergent-collective"),
         ("by_hand", "other_unit", "rank-dependent-parameter"),
         ("zero2", "other_parameter", "rank-dependent-parameter"),

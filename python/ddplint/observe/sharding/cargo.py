@@ -159,6 +159,14 @@ class Cargo:
             if whole.tensor.requires_grad:
                 self.parameters.node(whole)
 
+    def key_of_gathered(self, tensor: torch.Tensor) -> ParameterKey | None:
+        """Set for the whole form of a parameter, where FSDP2 has given the gradient to the shard."""
+        tracked = self.parameters.by_tensor.get(id(tensor))
+        if tracked is None or (member := self._members.get(tracked.key)) is None:
+            return None
+        is_gathered = tensor is member.unsharded_param and member.sharded_param.grad is not None
+        return tracked.key if is_gathered else None
+
     def unreduced(self) -> list[ParameterKey]:
         with unobserved():
             return list(filter(self.is_unreduced, self._members))

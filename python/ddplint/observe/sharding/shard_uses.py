@@ -70,7 +70,9 @@ class ShardUses:
         stack = here()
         with unobserved():
             for tensor in (tensor for group in optimizer.param_groups for tensor in group["params"]):
-                if tensor.grad is None and (key := self._replaced(tensor)):
+                if tensor.grad is None and (
+                    key := self._replaced(tensor) or self.cargo.key_of_gathered(tensor)
+                ):
                     uses["stale_update", stack, self._made_at.get(optimizer)].append(key)
                 if not self.parameters.is_shard(tensor):
                     continue

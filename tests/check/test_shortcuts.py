@@ -48,7 +48,8 @@ def job():
     return model, step
 """
 LARGE = {
-    "plain": "pass",
+    # A backward that had run would have freed the saved tensor, and reading it would raise.
+    "plain": "if self.steps == 3: self.cache._saved_mat1\n        self.cache = x.grad_fn",
     "late_hook": "if self.steps == 3: x.register_hook(meet_on_one_rank)",
     "late_function": "if self.steps == 3: x = Gate.apply(x)",
     "late_cut": "if self.steps == 3: return x",

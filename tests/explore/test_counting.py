@@ -85,6 +85,17 @@ def test_a_jump_leaves_a_number_that_is_worked_out_anew():
     assert state == {"epoch": 52, "depth": 3}
 
 
+def test_a_counter_of_epochs_is_known_though_one_step_spans_two():
+    state, progress = {"epoch": 0}, Progress()
+    counters = Counters([state], Variation(print), by_epochs=True)
+    for ticks in (1, 2):
+        counters.begin_step(0)
+        assert state["epoch"] < 100
+        state["epoch"] += ticks
+        counters.end_step(progress, ticks)
+    assert list(progress.thresholds.values()) == [{97}]
+
+
 def test_of_a_librarys_variables_only_the_epoch_can_jump():
     source = "def fit(self, epoch, batch):\n    return [name for name, *_ in members_of(sys._getframe())]"
     scope = {"members_of": members_of, "sys": sys}

@@ -65,12 +65,12 @@ class _Changes:
     last: tuple[tuple[float, float], ...] = ()
     """Its values before and after each of the last two ticks."""
 
-    def after(self, before: float, value: float) -> _Changes:
+    def after(self, before: float, value: float, ticks: int) -> _Changes:
         change = value - before
         is_one_way = self.is_one_way and (change * self.total > 0 or not self.ticks)
         is_whole = self.is_whole and float(change).is_integer()
         return _Changes(
-            self.ticks + 1, self.total + change, is_one_way, is_whole, (*self.last[-1:], (before, value))
+            self.ticks + ticks, self.total + change, is_one_way, is_whole, (*self.last[-1:], (before, value))
         )
 
     def rate(self, by_epochs: bool) -> float | None:
@@ -161,13 +161,14 @@ class Counters:
         if self.variation.in_step:
             self.variation.decide("step", outcome)
 
-    def end_step(self, progress: Progress) -> None:
+    def end_step(self, progress: Progress, ticks: int = 1) -> None:
+        """Several ticks have passed if a deep accumulation spans shortened epochs."""
         self._slots = self._collect()
         now, watched_paths = self._numbers(), self._rates().keys()
         for path, value in now.items():
             before = self._before.get(path, value)
             if value != before or path in self._changes:
-                self._changes[path] = self._changes.get(path, _Changes()).after(before, value)
+                self._changes[path] = self._changes.get(path, _Changes()).after(before, value, ticks)
             self.has_schedule |= value != before
             if self.by_epochs and path in watched_paths and type(self._slots[path].value) is int:
                 self._recomputed |= {path}

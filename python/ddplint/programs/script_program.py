@@ -121,11 +121,11 @@ class ScriptProgram(Program):
         progress.loaders = loaders.end_step(self._has_jumped)
         progress.ticked = self._has_ticked = not loaders.shortening or loaders.epoch != self._epoch_at_tick
         if progress.ticked and self.watches_counters:
+            self._read_counters(progress, loaders.epoch - self._epoch_at_tick if loaders.shortening else 1)
             self._epoch_at_tick = loaders.epoch
-            self._read_counters(progress)
         return progress
 
-    def _read_counters(self, progress: Progress) -> None:
+    def _read_counters(self, progress: Progress, ticks: int) -> None:
         self._scopes.clear()
         self._scopes.update(self.loops.scopes())
         if self._counters is None:
@@ -133,6 +133,6 @@ class ScriptProgram(Program):
             self._counters = Counters([self._models, self._scopes], self.observer.variation, by_epochs)
             self.landmarks.only_rate = 1 if by_epochs else None
             return
-        self._counters.end_step(progress)
+        self._counters.end_step(progress, ticks)
         for site, ahead in self.landmarks.take().items():
             progress.thresholds.setdefault(site, set()).update(ahead)

@@ -85,6 +85,17 @@ def test_a_jump_leaves_a_number_that_is_worked_out_anew():
     assert state == {"epoch": 52, "depth": 3}
 
 
+def test_a_jump_leaves_a_number_that_has_changed_only_once():
+    state = {"step": 0, "depth": 4}
+    counters = Counters([state], Variation(print))
+    for depth in (4, 4, 3):
+        counters.begin_step(0)
+        state.update(step=state["step"] + 1, depth=depth)
+        counters.end_step(Progress())
+    counters.begin_step(3)
+    assert state == {"step": 6, "depth": 3}
+
+
 def test_a_counter_of_epochs_is_known_though_one_step_spans_two():
     state, progress = {"epoch": 0}, Progress()
     counters = Counters([state], Variation(print), by_epochs=True)

@@ -62,6 +62,8 @@ class _Changes:
     total: float = 0
     is_one_way: bool = True
     is_whole: bool = True
+    is_late: bool = False
+    """It had stood still before. One change may then be a switch, such as that for an epoch's last batch."""
     last: tuple[tuple[float, float], ...] = ()
     """Its values before and after each of the last two ticks."""
 
@@ -69,9 +71,8 @@ class _Changes:
         change = value - before
         is_one_way = self.is_one_way and (change * self.total > 0 or not self.ticks)
         is_whole = self.is_whole and float(change).is_integer()
-        return _Changes(
-            self.ticks + ticks, self.total + change, is_one_way, is_whole, (*self.last[-1:], (before, value))
-        )
+        last = (*self.last[-1:], (before, value))
+        return _Changes(self.ticks + ticks, self.total + change, is_one_way, is_whole, self.is_late, last)
 
     def rate(self, by_epochs: bool) -> float | None:
         """What each tick adds, if that can be carried on."""
@@ -106,6 +107,7 @@ class Counters:
         self._has_sequence = False
         """An iterator, or a container that grows."""
         self._slots = self._collect()
+        self._older: dict[str, Any] = {}
         self._before = self._numbers()
         self._saved = copy.copy(self)
 
@@ -135,7 +137,12 @@ class Counters:
         self._thresholds, self._moving = set(), (self._moving[1], set())
         for path, rate in self._rates().items():
             slot, value = self._slots[path], self._before[path]
-            self._before[path] = value = value + type(value)(round(rate * skipped_steps, 9))
+            is_unproven = (
+                self._changes[path].is_late and self._changes[path].ticks == 1 and not self.by_epochs
+            )
+            self._before[path] = value = value + type(value)(
+                0 if is_unproven else round(rate * skipped_steps, 9)
+            )
             note, note_moving = (functools.partial(each, path) for each in (self._note, self._note_moving))
             watch = Watch(note, self._decide, counts=True, on_moving_threshold=note_moving)
             if isinstance(slot.value, torch.Tensor):
@@ -168,11 +175,12 @@ class Counters:
         for path, value in now.items():
             before = self._before.get(path, value)
             if value != before or path in self._changes:
-                self._changes[path] = self._changes.get(path, _Changes()).after(before, value, ticks)
+                changes = self._changes.get(path) or _Changes(is_late=path in self._older)
+                self._changes[path] = changes.after(before, value, ticks)
             self.has_schedule |= value != before
             if self.by_epochs and path in watched_paths and type(self._slots[path].value) is int:
                 self._recomputed |= {path}
-        self._before = now
+        self._older, self._before = self._before, now
         # An epoch has several steps, so only a counter of epochs moves by one in each.
         rates = {path: rate for path, rate in self._rates().items() if rate == 1 or not self.by_epochs}
         progress.has_schedule = self.has_schedule

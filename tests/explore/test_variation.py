@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from ddplint.explore.alternatives import Alternatives, Tried
 from ddplint.explore.protocol import Draw, Record
 from ddplint.explore.steering import Steering
 from ddplint.observe.draws.variation import Variation
@@ -69,3 +70,14 @@ def test_costly_samples_stand_for_the_rest_of_their_batch(cost, distinct):
     assert is_costly == (cost > 1)
     assert len({int(sample["image"]) for sample in samples}) == distinct
     assert len({id(sample["image"]) for sample in samples}) == 64
+
+
+@pytest.mark.parametrize(
+    ("operations", "dtype", "is_resampled"),
+    [(100, torch.float32, True), (5_000, torch.float32, False), (5_000, torch.int64, True)],
+)
+def test_a_costly_step_is_not_resampled_for_a_logged_number(variation, operations, dtype, is_resampled):
+    variation.escape(taint.DATA, dtype=dtype)
+    record = Record(execution={"events": []}, decisions=variation.decisions, operations=operations)
+    alternatives = Alternatives(None, SimpleNamespace(front_end="script"), Tried())
+    assert alternatives.is_new_kind([record]) == is_resampled

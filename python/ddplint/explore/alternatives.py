@@ -11,6 +11,7 @@ from ddplint.explore import trials
 from ddplint.explore.graph_writer import GraphWriter
 from ddplint.explore.protocol import Error, Gap, ParameterKey, Record
 from ddplint.explore.ranks import Ranks
+from ddplint.explore.schedule import CHEAP_TICK
 from ddplint.explore.steering import MAX_STEERED_TRIALS, Steering
 from ddplint.explore.trials import HIGH, Source, Trial
 from ddplint.observe.sites import Frame
@@ -62,10 +63,10 @@ class Alternatives:
 
     def is_new_kind(self, records: list[Record]) -> bool:
         """Whether a step has something to vary, and is unlike those that were varied so far."""
-        return not _features(records) <= self._features
+        return not _features(records, self.writer.front_end) <= self._features
 
     def mark_as_varied(self, records: list[Record]) -> None:
-        self._features |= _features(records)
+        self._features |= _features(records, self.writer.front_end)
 
     def try_all(self, step: NaturalStep, budget: int) -> None:
         """`budget` is how many resamples it may try, and as many pairs and forced branches."""
@@ -191,11 +192,18 @@ def first_error(records: list[Record]) -> Error | None:
     return next((record.error for record in records if record.has_failed), None)
 
 
-def _features(records: list[Record]) -> set[Any]:
+def _features(records: list[Record], front_end: str) -> set[Any]:
     """What kind of step this is; empty if it has nothing to vary."""
     decisions = [item for record in records for item in record.decisions.items()]
     varying: set[Any] = {(source, bool(d.thresholds)) for source, d in trials.sources(records).items()}
-    varying |= {(site, d.source) for site, d in decisions if d.source in ("data", "chance")}
+    # Nearly every script logs its loss. A costly step affords so few resamples that the next ones show more.
+    is_costly = front_end == "script" and records[0].operations >= CHEAP_TICK
+    varying |= {
+        (site, d.source)
+        for site, d in decisions
+        if d.source == "chance"
+        or (d.source == "data" and (d.outcomes or not (is_costly and d.is_only_measured)))
+    }
     if not varying or any(record.error for record in records):
         return set()
     schedule = {(site, outcome) for site, d in decisions if d.source == "step" for outcome in d.outcomes}

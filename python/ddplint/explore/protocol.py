@@ -189,6 +189,8 @@ class Decision:
     source: str
     outcomes: set[bool] = field(default_factory=set)
     invented: bool = False
+    is_only_measured: bool = True
+    """Only floating numbers were read, as for a log."""
     forcible: bool = False
     draws: list[Stack] = field(default_factory=list)
     """Those that the value is known to come from."""

@@ -24,7 +24,7 @@ OPERATIONS_PER_STEP = 60
 """What the recording of a step costs beside its operators."""
 MIN_BLIND_TICKS = 200
 """A script that does not tell its length is followed only if the budget pays for this many."""
-CHEAP_TICK = 3_000
+CHEAP_TICK = 1_000
 MAX_THRESHOLDS, MAX_CHEAP_THRESHOLDS = 48, 192
 PROBE_OPERATIONS, MAX_PROBES = 10_000, 32
 """Probes find the schedules whose counter was lost from sight, as in `exp(-step / 10)`."""

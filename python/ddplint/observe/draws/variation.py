@@ -114,6 +114,7 @@ class Variation:
             draw.via_data |= bool(bits & taint.DATA)
         if bits & (taint.DATA | taint.INVENTED | taint.GRADIENT):
             decision = self.decide("data")
+            decision.is_only_measured &= dtype.is_floating_point
             if bits & taint.INVENTED:
                 self.invented_read = decision.stack.site
             return decision

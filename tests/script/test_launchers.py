@@ -46,6 +46,8 @@ torch.distributed.init_process_group("gloo", rank=rank, world_size=size)
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
 for step in range(3):
     model(torch.ones(2)).sum().backward()
+    with torch.no_grad():
+        model.module.weight[:1].mul_(0.5).float()
     if os.environ["SLURM_NODEID"] == "1":
         torch.distributed.barrier()
 """

@@ -18,7 +18,7 @@ from ddplint.explore.protocol import Fields
 from ddplint.observe.parameters import Parameters
 from ddplint.observe.sites import Stack, here
 from ddplint.observe.training.loss_terms import PRODUCTS, QUOTIENTS, Scale
-from ddplint.observe.training.nodes import behind
+from ddplint.observe.training.nodes import behind, node_of
 from ddplint.observe.values import taint
 from ddplint.patches.torch_private import current_node, unobserved
 from ddplint.programs.watched import plain
@@ -91,13 +91,12 @@ class Gathers:
                 self._marks[taint.facts(part)] = {self._gathers[-1]: _Mark()}
 
     def _origin(self, tensor: Tensor) -> tuple[Any, Stack | None]:
-        # A view that was taken without gradients has no node, though it requires grad.
-        if tensor.grad_fn is not None:
-            return tensor.grad_fn, None
+        if (node := node_of(tensor)) is not None:
+            return node, None
         return self._copies.get(taint.facts(tensor), (None, None))
 
     def note_call(self, name: str, args: Any, kwargs: Any, result: Any) -> None:
-        if name in _REARRANGES and type(result) is Tensor and result.grad_fn is None:
+        if name in _REARRANGES and type(result) is Tensor and node_of(result) is None:
             self._note_copy(name, args, result)
         if not self._gathers:
             return
@@ -136,7 +135,7 @@ class Gathers:
             }
         for result in filter(Tensor.is_floating_point, results):
             if result.numel() == 1:
-                if result.grad_fn is not None:
+                if node_of(result) is not None:
                     with unobserved():
                         value = float(taint.local(result).detach())
                     for gather, mark in marks.items():
@@ -153,7 +152,7 @@ class Gathers:
                 if mark.is_rearranged_only and tensor.requires_grad:
                     if name in _DETACHES:
                         gather.detached_at = here()
-                    elif tensor.grad_fn is not None:
+                    elif node_of(tensor) is not None:
                         gather.carriers.add(tensor.grad_fn)
                     elif torch.is_grad_enabled():
                         gather.is_leaf = True

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ddplint.explore.protocol import Fields
 from ddplint.observe.sites import Stack, here
-from ddplint.observe.training.nodes import following
+from ddplint.observe.training.nodes import following, node_of
 from ddplint.observe.values import taint
 from ddplint.patches.torch_private import unobserved
 from ddplint.programs.watched import plain
@@ -71,7 +71,7 @@ class LossTerms:
         self._links, self._scalars, self._selected = {}, set(), set()
 
     def note_call(self, name: str, args: Any, kwargs: Any, result: Any) -> None:
-        if type(result) is not Tensor or (node := result.grad_fn) is None:
+        if type(result) is not Tensor or (node := node_of(result)) is None:
             return
         if name in _SELECTIONS and any(index.dtype is torch.bool for index in taint.tensors_in(args[1:])):
             self._selected.update(result.shape[:1])

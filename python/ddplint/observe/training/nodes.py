@@ -9,6 +9,14 @@ _PASSES_NO_GRADIENT = "WarnNotImplemented"
 """What torch gives the result of a collective that has no backward."""
 
 
+def node_of(tensor: Any) -> Any:
+    """None for a view that was taken without gradients. Once that is written to, torch refuses to say."""
+    try:
+        return tensor.grad_fn
+    except RuntimeError:
+        return None
+
+
 def following(node: Any) -> list[Any]:
     return [after for after, _ in node.next_functions if after is not None]
 

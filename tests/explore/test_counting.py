@@ -3,11 +3,13 @@
 import sys
 from types import SimpleNamespace
 
+import pytest
 import torch
 from torch.utils.data import DataLoader
 
 from ddplint.explore.graph_writer import _role_tests
-from ddplint.explore.protocol import Progress, ShortEpoch
+from ddplint.explore.one_pass import Pass
+from ddplint.explore.protocol import LoaderFacts, Progress, Record, ShortEpoch
 from ddplint.observe.draws.variation import Variation
 from ddplint.observe.sites import Frame, Stack
 from ddplint.patches import registry
@@ -120,3 +122,17 @@ def test_a_librarys_test_of_the_rank_is_known_by_its_text(tmp_path):
     branches = [{"site": Stack((Frame(str(file), line),)), "taken": 1, "not_taken": 0} for line in (1, 3)]
     (choice,) = _role_tests(branches)
     assert (choice["site"].site.line, choice["source"], choice["outcome"]) == (1, "rank", "true")
+
+
+@pytest.mark.parametrize(("is_pulled", "has_ended"), [(True, True), (True, False), (False, True)])
+def test_an_endless_sampler_has_no_epochs_to_shorten(is_pulled, has_ended):
+    gaps = []
+    facts = LoaderFacts(None, batches_per_step=1, is_pulled=is_pulled, is_uncounted=True)
+    done = SimpleNamespace(
+        last=SimpleNamespace(records=[Record(progress=Progress(loaders={NAME: facts}))]),
+        schedule=SimpleNamespace(has_jumped=True),
+        writer=SimpleNamespace(note=gaps.append),
+        has_ended=has_ended,
+    )
+    assert bool(Pass.shortening(done)) != (is_pulled and has_ended)
+    assert bool(gaps) != has_ended

@@ -246,6 +246,8 @@ class Pass:
             every = [each.progress.loaders[name] for each in records if name in each.progress.loaders]
             lengths = [facts.length for facts in every if facts.length is not None]
             odd = sorted({position for facts in every for position in facts.odd_batches})
+            if self.has_ended and all(facts.is_uncounted and facts.is_pulled for facts in every):
+                continue  # An endless sampler has no epochs, and the script's own counter has ended it.
             if depth := every[0].batches_per_step:
                 found[name] = ShortEpoch(min(lengths, default=None), depth, tuple(odd))
             if depth and any(facts.is_uncounted for facts in every) and not self.has_ended:

@@ -95,6 +95,8 @@ class LoaderFacts:
     """The position of the first batch of each further kind."""
     batches_per_step: int = 0
     steps: int = 0
+    is_pulled: bool = False
+    """The script calls `next` on it, so it is never cut short."""
     is_uncounted: bool = False
     """It is a stream that was too long to count."""
 

@@ -98,7 +98,7 @@ class Epoch:
             first = next(self._source)  # Only now is it known whether another epoch feeds this one.
             self._rest = itertools.chain([first], self._source)
             if self.is_loader and not self.fed_by:
-                self._plan_loader(is_training)
+                self._plan_loader(is_training, _expects_more(caller))
         elif not self.is_loader or self.fed_by:
             self._shorten_loop()
         if self._stop_at is not None and self.served >= self._stop_at and not _expects_more(caller):
@@ -109,7 +109,7 @@ class Epoch:
         """Learn how long a stream is, without using it up."""
         self.real = self._loaders.count(self.name, self._rest, self.served + taken_ahead)
 
-    def _plan_loader(self, is_training: bool) -> None:
+    def _plan_loader(self, is_training: bool, is_pulled: bool) -> None:
         loaders = self._loaders
         short = loaders.shortening.get(self.name)
         if not loaders.program.is_training and not short:
@@ -123,7 +123,7 @@ class Epoch:
             self.count(len(seen))
         if is_new:
             loaders.facts[self.name] = LoaderFacts(
-                self.real, batches.odd_positions(seen), is_uncounted=self.real is None
+                self.real, batches.odd_positions(seen), is_pulled=is_pulled, is_uncounted=self.real is None
             )
         self._stop_at = loaders.cut_at(self.name, self.real)
         if short and (self._stop_at or 0) < (self.real or sys.maxsize):

@@ -35,7 +35,7 @@ TEST(Rules, EachPointsAtItsCause) {
       {"missed-by-unused-search", {"* model.scale", 1, Setting::find_unused_parameters}},
       {"needless-find-unused", {"", 0, Setting::find_unused_parameters}},
       {"overwritten-buffer", {"centre.lerp_(", 0}},
-      {"rank-dependent-parameter", {"self.heads[task]", 4}},
+      {"rank-dependent-parameter", {"dist.get_rank() % 2", 4}},
       {"rejected-call", {"ddp.temperature", 0}},
       {"rejected-parameter", {"LazyLinear", 2}},
       {"shard-used-as-whole", {"torch.optim.SGD(", 4}},

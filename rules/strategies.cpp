@@ -39,7 +39,7 @@ std::string describeCarried(const Graph &graph, const Collective &call) {
 }
 
 std::string adviseOnOneSidedUse(Strategy strategy, Culprit::Why why) {
-  const std::string together =
+  std::string together =
       "make the choice alike on every rank, from a shared seed or a broadcast; or call the module "
       "on every rank, and multiply the result by 0 where it is not wanted";
   if (strategy == Strategy::by_hand)

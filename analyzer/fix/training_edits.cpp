@@ -63,7 +63,8 @@ void addSetEpoch(Proposal &proposal, const Subject &subject, const Loader &loade
                  const std::vector<std::string> &samplers, const Splices &also = {}) {
   for (const auto &[first, epoch] : epochLoops(subject, loader))
     for (const std::string &sampler : samplers)
-      if (auto way = insertBefore(*first, {sampler + ".set_epoch(" + epoch + ")"});
+      if (auto way =
+              insertBefore(*first, {(llvm::Twine(sampler) + ".set_epoch(" + epoch + ")").str()});
           way && merge(*way, also))
         proposal.addWay(*way);
 }

@@ -48,8 +48,8 @@ WORKING = {
     "while os.fstat(1).st_size > 2**26: time.sleep(0.05)\ndef job(): return in_step(int)",
 }
 ENDLESS = {
-    "sleeps": "signal.signal(signal.SIGTERM, signal.SIG_IGN); daemon(); time.sleep(1000)",
-    "closes_every_file": "os.closerange(3, 1000); time.sleep(1000)",
+    "sleeps": "signal.signal(signal.SIGTERM, signal.SIG_IGN); daemon()\nwhile True: time.sleep(1000)",
+    "closes_every_file": "os.closerange(3, 1000)\nwhile True: time.sleep(1000)",
     "stops_itself": "def job(): return in_step(lambda: os.kill(os.getpid(), signal.SIGSTOP))",
 }
 

@@ -136,3 +136,11 @@ def test_an_endless_sampler_has_no_epochs_to_shorten(is_pulled, has_ended):
     )
     assert bool(Pass.shortening(done)) != (is_pulled and has_ended)
     assert bool(gaps) != has_ended
+
+
+def test_a_loop_that_has_ended_holds_no_counter():
+    loops = Loops(make_loaders(is_training=True))
+    loop = loops.enter(enumerate([1, 2]))
+    for _ in loop:
+        assert 0 in loops.scopes()
+    assert 0 not in loops.scopes()

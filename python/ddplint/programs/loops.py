@@ -34,11 +34,19 @@ class _Numbering:
     def __init__(self, numbers: range, items: Iterator[Any] | None = None) -> None:
         self.value, self._numbers, self._items = numbers.start, numbers, items
         self._expected, self._has_jumped = numbers.start, False
+        self.is_over = False
 
     def __iter__(self) -> _Numbering:
         return self
 
     def __next__(self) -> Any:
+        try:
+            return self._advance()
+        except StopIteration:
+            self.is_over = True
+            raise
+
+    def _advance(self) -> Any:
         item, value = None if self._items is None else next(self._items), self.value
         self._has_jumped |= plain(value) != self._expected
         is_past_end = self._numbers.stop < _ENDLESS and value >= self._numbers.stop
@@ -119,7 +127,8 @@ class Loops:
 
     def scopes(self) -> dict[Any, Any]:
         """Whatever can hold a counter of the running script, by a name that lasts from step to step."""
-        found: dict[Any, Any] = dict(self._counting.items())
+        # The last epoch's numbering is still held, and would pass for a new counter in every epoch.
+        found: dict[Any, Any] = {key: each for key, each in self._counting.items() if not each.is_over}
         frame = sys._getframe().f_back
         while frame is not None:
             if not is_machinery(frame.f_code.co_filename):

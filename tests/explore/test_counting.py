@@ -144,3 +144,12 @@ def test_a_loop_that_has_ended_holds_no_counter():
     for _ in loop:
         assert 0 in loops.scopes()
     assert 0 not in loops.scopes()
+
+
+@pytest.mark.parametrize(("epoch", "kind"), [(0, "budget"), (1, "not_reached")])
+def test_leaving_the_first_epoch_before_its_end_gives_no_verdict(epoch, kind):
+    step = SimpleNamespace(
+        records=[Record(progress=Progress(epoch=epoch, loaders={NAME: LoaderFacts(None)}))]
+    )
+    current = SimpleNamespace(writer=SimpleNamespace(coverage={"ended": False}))
+    assert Pass._leave_epoch(current, step, 17).kind == kind

@@ -94,9 +94,17 @@ class Pass:
             spent = self.schedule.spend(step.records[0].operations)
             steps_in_tick = 0 if step.records[0].progress.ticked else steps_in_tick + 1
             if steps_in_tick > MIN_STEPS_IN_TICK and spent > MAX_OPERATIONS_IN_TICK:
-                self.gap = Gap("not_reached", f"an epoch was left after {steps_in_tick} steps")
+                self.gap = self._leave_epoch(step, steps_in_tick)
                 break
             skipped = 0 if steps_in_tick else self.schedule.end_tick([each.progress for each in step.records])
+
+    def _leave_epoch(self, step: NaturalStep, steps: int) -> Gap:
+        message = f"an epoch was left after {steps} steps"
+        if step.records[0].progress.epoch > 0 or self.writer.coverage["ended"]:
+            return Gap("not_reached", message)
+        # Validation and saving are where ranks most often part, and none of that has been run.
+        loaders = Stack(tuple(Frame(*name[:2]) for name in step.records[0].progress.loaders))
+        return Gap("budget", f"{message}, and none came to its end; check with a smaller sample", loaders)
 
     def _take_step(self, skipped: int) -> NaturalStep | None:
         """None if the step is of no use, which the graph's gaps then explain."""

@@ -36,9 +36,7 @@ class AuditedScript(ScriptProcess):
         self.rank = rank = Rank(plan, index, cluster, number, settings.gpus, self.draws)
         rank.program = program = ScriptProgram(rank, watches_counters=rank.replay.jumps)
         for each in rank.run.short_epochs:
-            short = ShortEpoch(
-                max(each["real_length"], 0), each["batches_per_step"], tuple(each["odd_batches"])
-            )
+            short = ShortEpoch(each["real_length"], each["batches_per_step"], tuple(each["odd_batches"]))
             program.loaders.shortening[tuple(each["loader"])] = short
         if program.loaders.shortening:
             program.loaders.install()

@@ -57,6 +57,14 @@ class Recorder:
         else:
             self.add_event(**change, parameters=list(parameters))  # type: ignore[arg-type]
 
+    def forget_last_changes(self) -> None:
+        """A change after the last backward, as in a trainer's clean-up, is the cause of nothing."""
+        for event in reversed(self.events):
+            if event["type"] in ("forward", "run"):
+                return
+            if event["type"] == "change":
+                event["parameters"] = []
+
     def note(self, gap: Gap) -> None:
         self.gaps[gap] = None
 

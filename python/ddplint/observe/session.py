@@ -157,9 +157,8 @@ class Session:
 
     def _on_wrap(self, fields: Fields) -> None:
         self.strategies.on_wrap()
-        for (
-            event
-        ) in self.recorder.events:  # They were made while another model was wrapped, but not this one.
+        # They were made while another model was wrapped, but not this one.
+        for event in self.recorder.events:
             if event["type"] == "change":
                 event["parameters"] = [key for key in event["parameters"] if key not in fields["parameters"]]
         self.assignments.forget()
@@ -326,6 +325,8 @@ class Session:
         self.strategies.before_report()
         self.gradients.flush()
         self.assignments.flush()
+        if record.is_last and not record.error:
+            recorder.forget_last_changes()
         record.execution = recorder.end_step() | {"shard_uses": self.strategies.uses.take()}
         if not program.has_own_steps:
             updates = any(

@@ -80,6 +80,7 @@ def test_each_finding_has_its_own_draw_and_odds(write, tmp_path):
 
 
 @both_front_ends
+@pytest.mark.slow
 def test_mixed_branches_agree_with_real_ddp(write, tmp_path):
     report = judge(tmp_path, write, [SKIP, EITHER, NESTED, ALWAYS] * (COUNT // 4))
     assert_each_is_blamed_on_its_own_test(report, tmp_path)
@@ -88,6 +89,7 @@ def test_mixed_branches_agree_with_real_ddp(write, tmp_path):
 
 
 @both_front_ends
+@pytest.mark.slow
 def test_more_branches_than_could_each_get_their_own_trials(write, tmp_path):
     report = judge(tmp_path, write, ["if torch.rand(1).item() < 0.5:\n    x = x * 2"] * 110 + [RARELY_SKIP])
     assert results(report) == ["may_fail", "ok", "may_fail"]

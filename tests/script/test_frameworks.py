@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from check.running import results, source_line
 from script.running import SCRIPTS, contents, run
 
@@ -24,6 +26,7 @@ def test_trainer_turns_on_the_search_that_reentrant_checkpoints_break(tmp_path):
     assert contents(tmp_path) == before
 
 
+@pytest.mark.slow
 def test_lightning_diverges_in_the_epoch_where_the_backbone_thaws(tmp_path):
     code, report = run(SCRIPTS / "with_lightning.py", cwd=tmp_path)
     verdict = report["verdicts"]["default"]

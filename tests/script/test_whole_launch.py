@@ -32,6 +32,7 @@ def test_the_end_of_an_epoch_is_crossed_whatever_the_loop_iterates(kind, fault, 
     assert shown_lines(report["findings"][0])[0].endswith(f"# {fault}")
 
 
+@pytest.mark.slow
 def test_even_streams_are_clean_to_the_last_epoch(tmp_path):
     code, report = run(LAUNCHES / "loaders.py", "workers", cwd=tmp_path)
     assert (code, results(report)[0]) == (0, "ok")
@@ -58,6 +59,7 @@ def test_a_fault_is_found_with_its_line_and_its_cause(fault, launch, cause, tmp_
     assert cause in finding["location"]["message"]
 
 
+@pytest.mark.slow
 def test_the_sound_form_is_clean_on_many_ranks(tmp_path):
     code, report = run("--nnodes=128", "--nproc-per-node=8", LAUNCHES / "faults.py", "none", cwd=tmp_path)
     assert (code, results(report)[0]) == (0, "ok")

@@ -188,6 +188,7 @@ def test_under_torchrun_it_joins_the_job_and_reports_once(folder, predicted):
     assert targets["rare_torch_drop"]["observed"]["default"]["ranks"] == 2
 
 
+@pytest.mark.slow
 def test_a_script_jumps_to_its_late_epoch_and_writes_no_file(folder):
     shutil.copy(ROOT / "fixtures/scripts/plain.py", folder)
     (folder / "old.txt").write_text("kept")
@@ -242,6 +243,7 @@ def test_an_error_that_capture_met_is_confirmed_by_its_line(folder, raising):
     assert source_line(target["observed"]["default"]["notes"][0]).endswith("# raises")
 
 
+@pytest.mark.slow
 def test_a_later_launch_is_not_replayed(folder, raising):
     code, targets = verify(folder, "run", "--", "sh", "-c", "torchrun pair.py && torchrun pair.py save")
     assert code == 2

@@ -192,15 +192,11 @@ def test_under_torchrun_it_joins_the_job_and_reports_once(folder, predicted):
 def test_a_script_jumps_to_its_late_epoch_and_writes_no_file(folder):
     shutil.copy(ROOT / "fixtures/scripts/plain.py", folder)
     (folder / "old.txt").write_text("kept")
-    code, targets = verify(
-        folder, "--ranks=2", "run", "--nproc-per-node=3", "plain.py", "--fault=late_freeze"
-    )
+    code, targets = verify(folder, "run", "plain.py", "--fault=late_freeze")
     (target,) = targets.values()
     assert (code, summary(target)) == (1, [("unfinished_reduction", "confirmed")])
     assert target["observed"]["default"]["unused_on_all_ranks"] == ["boxes.weight", "boxes.bias"]
-    assert {"it had 2 ranks, not 3", "epochs were cut short"} <= set(
-        target["observed"]["default"]["differences"]
-    )
+    assert "epochs were cut short" in target["observed"]["default"]["differences"]
     assert (folder / "old.txt").read_text() == "kept"
     assert not (folder / "results").exists()
 
@@ -237,10 +233,11 @@ def raising(folder):
 
 
 def test_an_error_that_capture_met_is_confirmed_by_its_line(folder, raising):
-    code, targets = verify(folder, "run", "pair.py", "save")
+    code, targets = verify(folder, "--ranks=2", "run", "--nproc-per-node=3", "pair.py", "save")
     (target,) = targets.values()
     assert (code, summary(target)) == (1, [("rejected_call", "confirmed")])
     assert source_line(target["observed"]["default"]["notes"][0]).endswith("# raises")
+    assert "it had 2 ranks, not 3" in target["observed"]["default"]["differences"]
 
 
 @pytest.mark.slow

@@ -182,6 +182,19 @@ bool isTest(const Variation::Source &source) {
   return source.outcomes.contains("true") || source.outcomes.contains("false");
 }
 
+/// Whether no step gets into that group, and only that one, before the source is steered.
+bool beginsWithSteer(const Graph &graph, const Variation::Source &source, const StepGroups &groups,
+                     std::size_t side) {
+  std::optional<std::pair<std::int64_t, bool>> first;
+  for (const auto &[step, choice] : source.choices)
+    if (groups.has(side, step) && !groups.has(1 - side, step)) {
+      const std::pair<std::int64_t, bool> here{graph.steps[step].number,
+                                               choice->evidence == Choice::Evidence::steered};
+      first = std::min(first.value_or(here), here);
+    }
+  return first && first->second;
+}
+
 /// A clock that only one side had steered or a loop whose length differs by rank, or else the
 /// varying value nearest above the branch. One from elsewhere counts only if the groups disagree on
 /// it.
@@ -203,10 +216,8 @@ const Choice *findCause(const Graph &graph, const Variation &variation, const St
     const bool is_clock = choice->source == Choice::Source::clock;
     const bool is_loop_length = choice->source == Choice::Source::rank &&
                                 choice->evidence == Choice::Evidence::proven && differs;
-    const bool is_steered = llvm::any_of(source.choices, [&](const auto &each) {
-      return each.second->evidence == Choice::Evidence::steered &&
-             groups.has(0, each.first) != groups.has(1, each.first);
-    });
+    const bool is_steered =
+        beginsWithSteer(graph, source, groups, 0) || beginsWithSteer(graph, source, groups, 1);
     const int distance = linesAbove(graph, source.site, target);
     // Every loop reads its counter, and many a line tests the rank, so being above the test says
     // nothing.

@@ -50,7 +50,7 @@ const char *symptomOf(Failure::Kind kind) {
                                         "the ranks' collectives do not match: a hang or an abort",
                                         "no error, but the ranks' gradients differ",
                                         "no error, but the ranks hold different models",
-                                        "torch raises over a call that it cannot make",
+                                        "a rank raises an error",
                                         "no error, but the ranks mix up different parameters"};
   return kSymptoms.at(static_cast<std::size_t>(kind));
 }

@@ -28,7 +28,7 @@ def test_the_explorer_imports_no_torch():
 
 
 def test_cheap_steps_are_all_run():
-    assert ticks_run(20, 1_000)[0] == list(range(1, 1_001))
+    assert ticks_run(20, 900)[0] == list(range(1, 901))
 
 
 def test_costly_steps_are_run_only_at_thresholds_and_at_the_end():

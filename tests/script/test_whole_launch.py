@@ -32,6 +32,27 @@ def test_the_end_of_an_epoch_is_crossed_whatever_the_loop_iterates(kind, fault, 
     assert shown_lines(report["findings"][0])[0].endswith(f"# {fault}")
 
 
+@pytest.mark.parametrize(
+    ("loop", "step", "result"),
+    [
+        ("derived", 15_111, "fails"),
+        ("while_epochs", 15_111, "fails"),
+        ("while_epochs", 23_000, "ok"),
+        pytest.param("derived", 23_000, "ok", marks=pytest.mark.slow),
+        pytest.param("while_steps", 15_111, "fails", marks=pytest.mark.slow),
+        pytest.param("while_steps", 23_000, "ok", marks=pytest.mark.slow),
+    ],
+)
+def test_a_late_step_is_visited_if_the_launch_gets_so_far(loop, step, result, tmp_path):
+    _, report = run(LAUNCHES / "late_steps.py", loop, step, cwd=tmp_path)
+    assert results(report)[0] == result
+    if result == "ok":
+        assert report["coverage"]["epochs"] == 90
+    else:
+        assert report["verdicts"]["default"]["step"] == step + 2
+        assert shown_lines(report["findings"][0])[0].endswith("# late")
+
+
 @pytest.mark.slow
 def test_even_streams_are_clean_to_the_last_epoch(tmp_path):
     code, report = run(LAUNCHES / "loaders.py", "workers", cwd=tmp_path)

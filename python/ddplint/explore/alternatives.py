@@ -12,12 +12,14 @@ from ddplint.explore.graph_writer import GraphWriter
 from ddplint.explore.protocol import Error, Gap, ParameterKey, Record
 from ddplint.explore.ranks import Ranks
 from ddplint.explore.schedule import CHEAP_TICK
-from ddplint.explore.steering import MAX_STEERED_TRIALS, Steering
+from ddplint.explore.steering import MAX_STEERED_TRIALS, Steering, paths_of
 from ddplint.explore.trials import HIGH, Source, Trial
 from ddplint.observe.sites import Frame
 
 MAX_FORKED_STEPS = 12
 DRY_SAMPLES, MAX_SAMPLES, SAMPLES_FOR_SIBLINGS = 8, 40, 160
+RESAMPLED_OPERATIONS = 6_000
+"""In all, for a script. Its own next batches show as much as other seeds do."""
 STEPS_AFTER_CHANGE = 2
 """How far to follow an alternative that leaves another state than the natural step does."""
 
@@ -38,6 +40,10 @@ class Tried:
     """The sites that have been varied, in any pass."""
 
     steered: set[Frame] = field(default_factory=set)
+    inert: set[Frame] = field(default_factory=set)
+    """Draws that nothing was compared with, and whose ends changed no path."""
+    resampled: int = 0
+    """What resamples have cost."""
     forced: set[Frame] = field(default_factory=set)
     outcomes: dict[Frame, set[bool]] = field(default_factory=lambda: defaultdict(set))
 
@@ -106,6 +112,9 @@ class Alternatives:
         reads = [_reads(record) for record in step.records]
         dry = 0
         for sample in range(1, budget + 1):
+            if self.writer.front_end == "script" and self._tried.resampled > RESAMPLED_OPERATIONS:
+                break
+            self._tried.resampled += step.records[0].cost
             known = len(self._shapes)
             reads += map(_reads, self.attempt(step, Trial(sample=sample)))
             dry = 0 if len(self._shapes) > known else dry + 1
@@ -115,9 +124,11 @@ class Alternatives:
                 self._spare_samples -= 1
 
     def _steer(self, step: NaturalStep) -> None:
-        steering = Steering(step.records)
+        is_costly = self.writer.front_end == "script" and step.records[0].cost >= CHEAP_TICK
+        steering = Steering(step.records, self._tried.inert if is_costly else set())
         for trial in steering:
             steering.note(trial, self.attempt(step, trial))
+        self._tried.inert |= steering.inert
         if steering.is_cut_short:
             self.writer.note(
                 Gap("budget", f"the job's random branches need more than {MAX_STEERED_TRIALS} trials")
@@ -153,7 +164,8 @@ class Alternatives:
             if [record.state for record in records] == [record.state for record in step.records]:
                 self.writer.add(records, step.before, step.after, step.number, trial)
             else:
-                self._follow(step, trial, records)
+                if not _only_reads_clock(trial, records, step.records):
+                    self._follow(step, trial, records)
                 can_undo = False
         # A fork costs more than a small step, so one is reused while its steps leave nothing behind.
         stateless = not any(r.changed_state or r.progress.has_schedule for r in (*records, *step.records))
@@ -192,12 +204,20 @@ def first_error(records: list[Record]) -> Error | None:
     return next((record.error for record in records if record.has_failed), None)
 
 
+def _only_reads_clock(trial: Trial, records: list[Record], natural: list[Record]) -> bool:
+    """As for a log. A later test of the time reads the clock itself, and gets a trial of its own."""
+    clocks = {source.site for source in trials.sources(records, "clock")}
+    is_clock = bool(trial.steers) and all(source.site in clocks for source, _ in trial.steers)
+    are_alike = all(a.trail.values == b.trail.values for a, b in zip(records, natural, strict=True))
+    return is_clock and are_alike and paths_of(records) == paths_of(natural)
+
+
 def _features(records: list[Record], front_end: str) -> set[Any]:
     """What kind of step this is; empty if it has nothing to vary."""
     decisions = [item for record in records for item in record.decisions.items()]
     varying: set[Any] = {(source, bool(d.thresholds)) for source, d in trials.sources(records).items()}
     # Nearly every script logs its loss. A costly step affords so few resamples that the next ones show more.
-    is_costly = front_end == "script" and records[0].operations >= CHEAP_TICK
+    is_costly = front_end == "script" and records[0].cost >= CHEAP_TICK
     varying |= {
         (site, d.source)
         for site, d in decisions

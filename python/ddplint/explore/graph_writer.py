@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import json
 import linecache
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ddplint.explore.guards import GuardFinder
@@ -31,6 +32,9 @@ class GraphWriter:
         """Once this is set, the steps that are added are those of shortened epochs."""
         self.owners: dict[str, Owner] = {}
         self.coverage: Fields = {"ended": False, "epochs": 0}
+        self.unproven_step: int | None = None
+        """Set while a jump has led to a step that may lie beyond the last epoch."""
+        self._held: list[tuple[int, Callable[[], None]]] = []
         self._ranks = len(layout.ranks)
         self.training = TrainingSummary()
         self._state_ids = itertools.count()
@@ -56,10 +60,35 @@ class GraphWriter:
         return len(self._steps)
 
     def note(self, gap: Gap) -> None:
-        self._gaps[gap] = None
+        self._write(functools.partial(self._gaps.setdefault, gap))
 
     def add(
         self, records: list[Record], before: list[int], after: list[int], number: int, trial: Trial
+    ) -> None:
+        add = functools.partial(self._add, records, before, after, number, trial, bool(self.short_epochs))
+        self._write(add)
+
+    def _write(self, write: Callable[[], None]) -> None:
+        if self.unproven_step is None:
+            write()
+        else:
+            self._held.append((self.unproven_step, write))
+
+    def release(self, last_step: float) -> None:
+        """Write what was held back, as far as the script really goes."""
+        held, self._held, self.unproven_step = self._held, [], None
+        for number, write in held:
+            if number <= last_step:
+                write()
+
+    def _add(
+        self,
+        records: list[Record],
+        before: list[int],
+        after: list[int],
+        number: int,
+        trial: Trial,
+        is_shortened: bool,
     ) -> None:
         pairing = str(len(self._steps))
         trails = [record.trail for record in records]
@@ -81,7 +110,7 @@ class GraphWriter:
                 "seed": record.seed,
                 "skipped": record.skipped,
             }
-            if self.short_epochs:
+            if is_shortened:
                 step["epoch"] = max(records[0].progress.epoch, 0)
             if _is_closing(record):
                 step["closing"] = True
@@ -185,7 +214,7 @@ class GraphWriter:
                     for (step, _), branches in steps
                 ],
                 "starts": [(self.starts * 2)[: len(ranks)]],
-                "world": without(vars(self.layout), "by_hand") | {"ranks": ranks},
+                "world": without(vars(self.layout), "by_hand", "replays") | {"ranks": ranks},
                 "groups": list(self._groups.values()),
                 "replicas": self._trails.fields(),
                 "short_epochs": self.short_epochs,

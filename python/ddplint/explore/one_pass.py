@@ -12,7 +12,16 @@ from dataclasses import dataclass
 from ddplint.explore import onset, trials
 from ddplint.explore.alternatives import DRY_SAMPLES, Alternatives, NaturalStep, Tried, first_error
 from ddplint.explore.graph_writer import GraphWriter
-from ddplint.explore.protocol import Error, Gap, Record, Restart, Shortening, ShortEpoch
+from ddplint.explore.protocol import (
+    Error,
+    Gap,
+    ParameterKey,
+    Progress,
+    Record,
+    Restart,
+    Shortening,
+    ShortEpoch,
+)
 from ddplint.explore.ranks import MAX_STEPS_AHEAD, RankRaised, Ranks
 from ddplint.explore.schedule import Caution, Schedule
 from ddplint.explore.trials import Trial
@@ -24,7 +33,7 @@ WARM_UP_STEPS = 3
 """DDP treats each of these differently, so alternatives that change a step's events are tried in all."""
 MIN_STEPS_IN_TICK, MAX_OPERATIONS_IN_TICK = 16, 30_000
 """A shortened epoch that goes on past both is left."""
-SNAPSHOT_OPERATIONS = 10_000
+SNAPSHOT_OPERATIONS = 3_000
 """Steps that cost more than this are dearer to run again than a new snapshot is."""
 MAX_REAL_ELEMENTS = 1 << 25
 CHEAP_STEP, MAX_CHEAP_WORLD = 500, 8
@@ -91,7 +100,9 @@ class Pass:
                 break
             self._check_world(step)
             self._vary(step)
-            spent = self.schedule.spend(step.records[0].operations)
+            if step.number <= WARM_UP_STEPS and _leaves_parameter_out(step.records[0]):
+                self.schedule.is_worth_walking = False
+            spent = self.schedule.spend(step.records[0].cost)
             steps_in_tick = 0 if step.records[0].progress.ticked else steps_in_tick + 1
             if steps_in_tick > MIN_STEPS_IN_TICK and spent > MAX_OPERATIONS_IN_TICK:
                 self.gap = self._leave_epoch(step, steps_in_tick)
@@ -110,6 +121,7 @@ class Pass:
         """None if the step is of no use, which the graph's gaps then explain."""
         number = (self.last.number if self.last else 0) + 1 + (0 if self.by_epochs else skipped)
         self._announce(f"step {number}")
+        self._hold_if_unproven(number)
         self._keep_snapshot_close()
         try:
             records = self.alternatives.run(Trial(), skipped, stops_at_error=True)
@@ -134,6 +146,12 @@ class Pass:
         self.writer.add(records, before, self.last.after, number, Trial())
         self.writer.training.add(records, number, self.by_epochs)
         return self.last
+
+    def _hold_if_unproven(self, number: int) -> None:
+        progress = self.last.records[0].progress if self.last else Progress()
+        is_beyond = progress.may_go_on and number > (progress.horizon or number) and self.schedule.has_jumped
+        if is_beyond or self.writer.unproven_step is not None:
+            self.writer.unproven_step = number
 
     def _record_errors(self, records: list[Record]) -> bool:
         """Adds them to the step's events, unless ddplint's own shortcuts or stand-ins may be their cause."""
@@ -184,7 +202,7 @@ class Pass:
             self._since_snapshot = None
         elif (
             self._since_snapshot is None
-            or sum(step.records[0].operations for step in self._since_snapshot) > SNAPSHOT_OPERATIONS
+            or sum(step.records[0].cost for step in self._since_snapshot) > SNAPSHOT_OPERATIONS
         ):
             self.ranks.take_snapshot()
             self._since_snapshot = []
@@ -265,3 +283,15 @@ class Pass:
                 )
                 self.writer.note(Gap("budget", message, Stack((Frame(*name[:2]),))))
         return found
+
+
+def _leaves_parameter_out(record: Record) -> bool:
+    """Under default DDP. The script will hardly get further, so jumps will do for the other settings."""
+    strict = [each for each in record.wrappers.values() if each.get("setting") == "default"]
+    wanted = {key for each in strict if "strategy" not in each for key in each["parameters"]}
+    is_whole_step = len(record.wrappers) == 1 and record.progress.backwards
+    return bool(is_whole_step and wanted.difference(filter(_is_key, record.execution["nodes"])))
+
+
+def _is_key(node: object) -> bool:
+    return isinstance(node, ParameterKey)

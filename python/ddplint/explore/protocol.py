@@ -43,6 +43,8 @@ class Layout:
     ranks: tuple[int, ...]
     by_hand: bool | None = None
     """Whether the script trains with no wrapper at all; None until a backward has come before any."""
+    replays: bool = True
+    """Whether a module's call may be answered from an earlier one."""
 
     @property
     def is_alone(self) -> bool:
@@ -60,9 +62,10 @@ class Restart(Exception):
     """Of the world, where the script starts another than its launcher announced."""
     real_weights: bool = False
     by_hand: bool | None = None
+    replays: bool = True
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Restart, (self.ranks, self.size, self.real_weights, self.by_hand)
+        return Restart, (self.ranks, self.size, self.real_weights, self.by_hand, self.replays)
 
 
 @dataclass(frozen=True)
@@ -156,6 +159,7 @@ class Plan:
     skipped_steps: int = 0
     steers: dict[Frame, Steer] = field(default_factory=dict)
     forced: dict[Frame, bool] = field(default_factory=dict)
+    has_uneven_loops: bool = False
 
 
 DrawSource = Literal["chance", "route", "clock"]
@@ -221,8 +225,10 @@ class Progress:
     epoch: int = -1
     horizon: int | None = None
     """The last tick of the loops that it is in, if they tell."""
-    ranges: dict[Frame, int | None] = field(default_factory=dict)
-    """The length of each loop over a range that it is in."""
+    may_go_on: bool = False
+    """That is only the end of an epoch, and nothing tells how many will follow."""
+    ranges: dict[Frame, int] = field(default_factory=dict)
+    """The length of each loop over a range or over batches that the step began or ended in."""
     loaders: dict[LoaderName, LoaderFacts] = field(default_factory=dict)
     backwards: int = 0
 
@@ -278,6 +284,8 @@ class Record:
     """It changed nothing but numbers, flags and generators, which can be set back."""
     can_fork: bool = True
     operations: int = 0
+    overhead: int = 0
+    """What loading, a framework's Python and the care of each parameter have cost, in operators."""
     hollow_elements: int = 0
     imported: list[str] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
@@ -288,6 +296,10 @@ class Record:
     """What to tell the user if all the ranks have ended, like this one, before they trained."""
     is_last: bool = False
     """The program has ended, so no step can follow."""
+
+    @property
+    def cost(self) -> int:
+        return self.operations + self.overhead
 
     @property
     def has_failed(self) -> bool:

@@ -8,6 +8,7 @@ import os
 import signal
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
@@ -52,6 +53,7 @@ class Ranks:
         self._raised: tuple[RankRaised, float] | None = None
         """A later rank's error, and until when the first rank may take to show whether it has it too."""
         self._next_poll = 0.0
+        self._has_uneven_loops = False
         self._channels: list[Connection] = []
         self._pids: list[int] = []
         self._imports: dict[str, None] = {}
@@ -128,10 +130,11 @@ class Ranks:
 
     def step(self, plans: Sequence[Plan], stops_at_error: bool = False) -> list[Record]:
         self._raised = None
-        self._tell("step", plans)
+        self._tell("step", [replace(plan, has_uneven_loops=self._has_uneven_loops) for plan in plans])
         records: list[Record] = self.collect(stops_at_error)
         for record in records:
             self._imports.update(dict.fromkeys(record.imported))
+            self._has_uneven_loops |= record.progress.ranges != records[0].progress.ranges
         return records
 
     def owners(self) -> dict[str, Owner]:

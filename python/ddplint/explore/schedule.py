@@ -12,24 +12,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ddplint.explore.protocol import Gap, Progress
-from ddplint.observe.sites import Frame, Stack
+from ddplint.observe.sites import Frame, Stack, is_library
 
 MIN_TICKS, FIRST_TICKS = 3, 16
 """Counters show their thresholds in three."""
 FIRST_OPERATIONS = 12_000
 """What the first ticks may cost."""
-WHOLE_RUN_OPERATIONS = 120_000
-"""What it may cost two ranks to run a script to its end, which is the best evidence there is."""
+WHOLE_RUN_OPERATIONS = 160_000
+"""What it may cost all the ranks together to run a script to its end, which is the best evidence there is."""
 OPERATIONS_PER_STEP = 60
 """What the recording of a step costs beside its operators."""
-MIN_BLIND_TICKS = 200
-"""A script that does not tell its length is followed only if the budget pays for this many."""
+MIN_BLIND_TICKS, BLIND_SHARE = 50, 4
+"""A script that does not tell its length gets that part of the budget, if it pays for so many ticks."""
 CHEAP_TICK = 1_000
 MAX_THRESHOLDS, MAX_CHEAP_THRESHOLDS = 48, 192
 PROBE_OPERATIONS, MAX_PROBES = 10_000, 32
 """Probes find the schedules whose counter was lost from sight, as in `exp(-step / 10)`."""
 ENDLESS_HORIZON = 1_000_000
-MAX_LOOPS = 8
+MAX_LOOPS = 64
 """How many loops, one after another, are each followed to their end."""
 RETRY_EFFORT = 5
 
@@ -49,8 +49,9 @@ class Schedule:
         self.has_end, self.caution = has_end, caution
         self.tick = 0
         self.has_jumped = self.is_probing = False
+        self.is_worth_walking = True
         self.gap: Gap | None = None
-        self._whole_run = caution.effort * WHOLE_RUN_OPERATIONS // (2 if ranks > 4 else 1)
+        self._whole_run = caution.effort * WHOLE_RUN_OPERATIONS // ranks
         self._whole_run //= 4 if by_epochs else 1  # Shortened epochs are weaker evidence.
         self._wanted = set(range(1, MIN_TICKS + 1))
         self._probes: set[int] = set()
@@ -78,14 +79,16 @@ class Schedule:
             or self._spent < FIRST_OPERATIONS
             or any(each.has_new_counter for each in progress)
         )
-        is_walking = self._can_run_whole(usual, horizon)
+        is_open = any(each.may_go_on for each in progress)
+        is_walking = self._can_run_whole(usual, None if is_open else horizon)
         if is_early or is_walking:
             self._wanted.add(self.tick + 1)
         if not is_walking:
             self._follow_new_loop(horizon)
-            self._plan_jumps(progress, horizon, is_cheap=usual < CHEAP_TICK)
+            self._plan_jumps(progress, None if is_open else horizon, is_cheap=usual < CHEAP_TICK)
             if self.tick + 1 not in self._wanted and has_schedule and self.caution.probes:
-                self._plan_probes(horizon, usual)
+                is_past = is_open and self.tick >= (horizon or 0)
+                self._plan_probes(self._far_end(usual) if is_past else horizon, usual)
 
         ahead = (self._wanted | self._probes) - self.caution.avoided
         upcoming = min((tick for tick in ahead if tick > self.tick), default=None)
@@ -109,16 +112,27 @@ class Schedule:
 
     def _can_run_whole(self, usual: int, horizon: int | None) -> bool:
         """`usual` leaves out that one tick can be costly, as with a validation."""
-        if not self.has_end or self.has_jumped:
+        if not self.has_end or self.has_jumped or not (self.is_worth_walking or self.caution.effort > 1):
             return False
         self._whole_cost = horizon and self._spent + usual * max(horizon - self.tick, 0)
-        return (self._whole_cost or max(usual * MIN_BLIND_TICKS, self._spent)) <= self._whole_run
+        blind_cost = BLIND_SHARE * max(usual * MIN_BLIND_TICKS, self._spent)
+        return (self._whole_cost or blind_cost) <= self._whole_run
+
+    def _far_end(self, usual: int) -> int:
+        """Of epochs whose number is not known. Most probes so far off are lost, so they must be cheap."""
+        return ENDLESS_HORIZON if usual < CHEAP_TICK else max(self._wanted)
+
+    @property
+    def last_limit_of_library(self) -> int:
+        """Among epochs, the most that a framework's trainer would run."""
+        ticks = (max(known, default=0) for site, known in self._thresholds.items() if is_library(site.file))
+        return max(ticks, default=0)
 
     def _follow_new_loop(self, horizon: int | None) -> None:
         if horizon is None or horizon in self._horizons:
             return
         if len(self._horizons) == MAX_LOOPS:
-            self.gap = Gap("not_reached", f"only the first {MAX_LOOPS} runs of its loops were followed")
+            self.gap = Gap("budget", f"only the first {MAX_LOOPS} of its training loops were followed")
             return
         self._wanted.update(range(self.tick, self.tick + MIN_TICKS) if self._horizons else ())
         self._horizons.add(horizon)

@@ -6,7 +6,10 @@ a few batches. A pass that raises after a jump is run again, around that jump.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import math
+import os
 from typing import NamedTuple
 
 from ddplint.explore.alternatives import Tried
@@ -41,6 +44,9 @@ def explore(
     manner: Manner, layout: Layout, torch_version: str, deadline: float, may_use_real_weights: bool = False
 ) -> Assignment | Explored:
     """Returns the graph in the calling process, and an assignment in each rank that it forks."""
+    # Ranks wake each other thousands of times, and lose their caches if each waking takes the core away.
+    with contextlib.suppress(OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     files, real_weights = Snapshot(), False
     passes = _Passes(GraphWriter(layout, manner.front_end, torch_version))
     before_restart: GraphWriter | None = None
@@ -59,6 +65,7 @@ def explore(
                 )
         except CutShort as cut:
             ranks.kill()
+            passes.writer.release(0)
             if not (reached := passes.writer if passes.writer.step_count else before_restart):
                 raise
             reached.note(cut.gap(current.activity))
@@ -78,7 +85,8 @@ def _widened(layout: Layout, restart: Restart) -> Layout:
     size = restart.size or layout.size
     ranks = tuple(sorted(rank for rank in {*layout.ranks, *restart.ranks} if rank < size))
     by_hand = layout.by_hand if restart.by_hand is None else restart.by_hand
-    return dataclasses.replace(layout, size=size, ranks=ranks, by_hand=by_hand)
+    replays = layout.replays and restart.replays
+    return dataclasses.replace(layout, size=size, ranks=ranks, by_hand=by_hand, replays=replays)
 
 
 class _Passes:
@@ -86,7 +94,7 @@ class _Passes:
         self.writer, self.tried = writer, Tried()
         self.shortening: Shortening = {}
         self.caution = Caution()
-        self._count = 0
+        self._count = self._last_trained = 0
 
     def plan_next(self, done: Pass) -> bool:
         """False if no further pass is wanted."""
@@ -96,7 +104,7 @@ class _Passes:
         if caution and may_go_on:
             if done.gap and caution.effort == self.caution.effort:  # Otherwise the tick will be walked to.
                 writer.note(done.gap)
-            self.caution = caution
+            self.caution, writer.unproven_step = caution, None
             return True
 
         self._note_coverage(done)
@@ -106,6 +114,9 @@ class _Passes:
         for gap in (None if is_more and done.by_epochs else done.gap, done.schedule.gap):
             if gap:
                 writer.note(gap)
+        writer.unproven_step = None
+        if not is_more:
+            writer.release(self._last_step(done))
         if is_more:
             self.shortening, self.caution = found | self.shortening, Caution()
             writer.short_epochs = [
@@ -116,9 +127,29 @@ class _Passes:
             writer.note(Gap("stand_in", "epochs were cut to a few batches"))
         return is_more
 
+    def _last_step(self, done: Pass) -> float:
+        """Of the real launch, as far as the number of shortened epochs tells."""
+        if not (done.by_epochs and self._steps_in_epoch and (done.has_ended or done.has_failed)):
+            return math.inf
+        # A made-up metric may have stopped it early.
+        epochs = max(self.writer.coverage["epochs"], done.schedule.last_limit_of_library, 1)
+        return epochs * self._steps_in_epoch + 1
+
+    @property
+    def _steps_in_epoch(self) -> int:
+        lengths = ((short.real_length or 0) / short.batches_per_step for short in self.shortening.values())
+        return sum(map(math.ceil, lengths))
+
     def _note_coverage(self, done: Pass) -> None:
         coverage = self.writer.coverage
         coverage["ended"] |= done.has_ended and not done.has_failed
         if done.last and (done.by_epochs or not done.schedule.has_jumped):
             begun = done.last.records[0].progress.epoch + 1
             coverage["epochs"] = max(coverage["epochs"], begun - (not done.has_ended))
+        if not done.by_epochs and done.has_ended and done.last and self.writer.unproven_step:
+            self._last_trained = done.last.number - done.last.skipped - 1
+        elif done.by_epochs and self._last_trained and len(self.shortening) == 1 and self._steps_in_epoch:
+            # Its steps are limited, so there are more shortened epochs than real ones.
+            coverage["epochs"] = min(
+                coverage["epochs"], max(round(self._last_trained / self._steps_in_epoch), 1)
+            )

@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from ddplint.explore import trials
 from ddplint.explore.protocol import Draw, ParameterKey, Record, Steer
@@ -24,10 +24,13 @@ Steered = tuple[Source, Steer]
 
 
 class Steering:
-    def __init__(self, records: list[Record]) -> None:
+    def __init__(self, records: list[Record], left_alone: Collection[Frame] = ()) -> None:
+        """Those `left_alone` are steered only if they are now compared with something."""
         self.is_cut_short = False
-        self._natural = trials.sources(records)
-        self._paths = _paths(records)
+        self.inert = {source.site for source in trials.sources(records)} - _compared(records)
+        self._left_alone = self.inert.intersection(left_alone)
+        self._natural = self._sources(records)
+        self._paths = paths_of(records)
         self._seen: dict[Frame, set[Steer]] = defaultdict(set)
         self._shared: set[Trial] = set()
         self._done_in_pool: set[Steered] = set()
@@ -36,6 +39,10 @@ class Steering:
         )
         """Each with the one steer that it is for, if a shared trial can make it needless."""
         self.note(Trial(), records)
+
+    def _sources(self, records: list[Record]) -> dict[Source, Draw]:
+        every = trials.sources(records).items()
+        return {source: draw for source, draw in every if source.site not in self._left_alone}
 
     def __iter__(self) -> Iterator[Trial]:
         for left in range(MAX_STEERED_TRIALS, -1, -1):
@@ -52,13 +59,15 @@ class Steering:
 
     def note(self, trial: Trial, records: list[Record]) -> None:
         """Learn from a trial's records, of which a failed one has none."""
-        reached = trials.sources(records)
+        reached = self._sources(records)
+        if paths_of(records) != self._paths:
+            self.inert -= {source.site for source, _ in trial.steers}
         for source, steer in trial.steers if trial in self._shared else ():
             draw = reached.get(source)
             # Where no rank took another path, there was no effect for one site to hide.
             if draw and (
                 steer in _needing_no_trial_alone(draw)
-                or (_is_blended(draw) and _paths(records) == self._paths)
+                or (_is_blended(draw) and paths_of(records) == self._paths)
             ):
                 self._done_in_pool.add((source, steer))
         fresh: dict[Source, list[Steered]] = defaultdict(list)
@@ -78,11 +87,19 @@ class Steering:
         self._pending.extend((_with(trial, [item]), item) for items in fresh.values() for item in items)
 
 
+def _compared(records: list[Record]) -> set[Frame]:
+    tests = (each for record in records for each in record.decisions.values() if each.outcomes)
+    draws = (item for record in records for item in record.draws.items())
+    return {stack.site for test in tests for stack in test.draws} | {
+        site for site, d in draws if d.thresholds
+    }
+
+
 def _is_blended(draw: Draw) -> bool:
     return draw.blended_escapes == draw.escapes
 
 
-def _paths(records: list[Record]) -> list[object]:
+def paths_of(records: list[Record]) -> list[object]:
     """Of each rank: the lines that it took, the parameters that it used and what it sent."""
     return [
         (

@@ -37,6 +37,7 @@ class AutogradRuns:
         self.on_unrecorded: Callable[[], None] = lambda: None
         self.on_roots: Callable[[Any], None] = lambda roots: None
         self.count = 0
+        self.has_created_graph = False
         self._open: list[Fields] = []
         self._hooked: set[ParameterKey] = set()
 
@@ -57,6 +58,7 @@ class AutogradRuns:
         self, run: Callable[[], Any], roots: Any, inputs: Any, accumulate: bool, creates_graph: bool
     ) -> Any:
         self.count += 1
+        self.has_created_graph |= creates_graph
         if not self.recorder.active:
             self.on_unrecorded()
         if not self.recorder.active or torch_private.in_functorch_transform():

@@ -10,13 +10,23 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from types import FrameType
-from typing import Any
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
 
 from ddplint.explore.protocol import Arcs
 from ddplint.observe.sites import Frame, describe, is_library, is_machinery
 
 Conditional = ast.If | ast.While | ast.For
+Entered = dict[CodeType, dict[str, Any]]
+"""Code that has run, with its global variables."""
+
+
+class Trace(NamedTuple):
+    """Of one call."""
+
+    arcs: Arcs
+    entered: Entered
+    last_return: Frame | None
 
 
 @dataclass
@@ -37,16 +47,41 @@ class LineTracer:
         self.calls = 0
         """Of the job's and its libraries' functions."""
         self._importing = False
+        self._entered: Entered = {}
+        self._outer: list[tuple[Arcs, Entered]] = []
+
+    def is_tracing(self) -> bool:
+        return sys.gettrace() == self._enter and not self._importing
+
+    def begin_part(self) -> None:
+        """What is entered from now on is counted apart, until `end_part`."""
+        self._outer.append((self.arcs, self._entered))
+        self.arcs, self._entered = defaultdict(Counter), {}
+
+    def end_part(self) -> Trace:
+        part = Trace(self.arcs, self._entered, self.last_return)
+        self.arcs, self._entered = self._outer.pop()
+        self.repeat(part)
+        return part
+
+    def repeat(self, part: Trace) -> None:
+        for file, counts in part.arcs.items():
+            self.arcs[file].update(counts)
+        self._entered.update(part.entered if self._outer else ())
+        self.last_return = part.last_return
 
     def forget_return(self) -> None:
         self.last_return = None
 
     def take_arcs(self) -> Arcs:
         """Those since the last call. Running frames keep their counters, so these are emptied in place."""
-        taken = {file: counts.copy() for file, counts in self.arcs.items() if counts}
-        for counts in self.arcs.values():
-            counts.clear()
-        return taken
+        taken: Arcs = defaultdict(Counter)
+        for arcs in (*(arcs for arcs, _ in self._outer), self.arcs):
+            for file, counts in arcs.items():
+                if counts:
+                    taken[file].update(counts)
+                    counts.clear()
+        return dict(taken)
 
     @contextlib.contextmanager
     def tracing(self) -> Iterator[None]:
@@ -76,6 +111,8 @@ class LineTracer:
         if is_machinery(code.co_filename):
             return None
         self.calls += 1
+        if self._outer:
+            self._entered[code] = frame.f_globals
         # A lambda or comprehension inside a test would look like a way out of that test.
         return None if code.co_name[0] == "<" else self._follow(frame)
 

@@ -60,6 +60,8 @@ class CallMode(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if handler := self._handlers.get(func):
+            if func is not torch_private.set_grad_enabled:
+                self.recorder.spoil_journal()
             return handler(func, args, kwargs)
         name = name_of(func)
         if name in _READS_ALL_VALUES and is_hollow(args[0]) and args[0].numel():
@@ -73,6 +75,7 @@ class CallMode(TorchFunctionMode):
         if self.recorder.active and name not in _NOT_USES:
             untraced(self._note_use, name, args, kwargs, result)
             if name in _READS_VALUES:
+                self.recorder.spoil_journal()
                 return self._read_values(name, args[0], result)
         return result
 

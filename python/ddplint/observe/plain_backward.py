@@ -16,6 +16,7 @@ import torch
 from ddplint.explore.protocol import Fields
 from ddplint.observe.branches import LineTracer
 from ddplint.observe.recorder import Recorder, is_ddps_own
+from ddplint.observe.replay import flow
 from ddplint.observe.untraced import untraced
 from ddplint.observe.values import history, taint
 from ddplint.observe.values.dispatch_mode import ValueMode
@@ -41,7 +42,7 @@ class PlainBackward:
         nodes = self.recorder.behind(fields["roots"])
         leaves = [node for node in nodes if hasattr(node, "variable")]
         kinds = {*map(type, nodes), *(self._kind_of_leaf(leaf) for leaf in leaves)}
-        if kinds <= self._known:
+        if kinds - {flow.NODE} <= self._known:
             # The explorer's budgets must not depend on this shortcut.
             self.values.operations += round(self._operations_per_node * len(nodes))
             untraced(self._invent_gradients, leaves, roots)

@@ -9,6 +9,7 @@ import torch
 
 from ddplint.explore.protocol import Fields, Gap, ParameterKey
 from ddplint.observe.parameters import Parameters, Tracked
+from ddplint.observe.replay.journal import Journal
 from ddplint.observe.sites import Stack, here, is_user_code
 from ddplint.patches.torch_private import CustomFunctionNode, sequence_number
 
@@ -20,7 +21,8 @@ class Recorder:
     def __init__(self) -> None:
         self.parameters = Parameters()
         self.active = False
-        self.forward_depth = 0
+        self.steps = self.forward_depth = 0
+        self.journal: Journal | None = None
         self.events: list[Fields] = []
         self.gaps: dict[Gap, None] = {}
         self.reads_in_call: set[ParameterKey] | None = None
@@ -45,6 +47,11 @@ class Recorder:
         self.events = [event for event in self.events if event["type"] in ("collective", "wait", "gpu")]
         self._clear()
         self.active = True
+        self.steps += 1
+
+    def spoil_journal(self) -> None:
+        if self.journal:
+            self.journal.is_plain = False
 
     def add_event(self, type: str, **fields: Any) -> Fields:
         self.events.append({"type": type, **fields})
@@ -122,20 +129,25 @@ class Recorder:
         assert isinstance(edges, list)
         edges += following
 
-    def read(self, tensor: torch.Tensor, is_live: bool = True) -> None:
+    def read(self, tensor: torch.Tensor, is_live: bool = True, stack: Stack | None = None) -> None:
         """Keeps the first use, but prefers one that can give it a gradient, and then one in a forward."""
         tracked = self.parameters.find(tensor)
         if tracked is None:
             return
         if self.reads_in_call is not None and torch.is_grad_enabled():
             self.reads_in_call.add(tracked.key)
+        if self.journal:
+            self.journal.uses.append((tensor, is_live, stack := stack or here()))
         inside = self.forward_depth > 0
         if tracked.key not in self._reads or (is_live, inside) > self._read_kinds[tracked.key]:
-            stack = here() if inside else _without_framework(here())
+            stack = stack or here()
+            stack = stack if inside else _without_framework(stack)
             self._reads[tracked.key] = {"parameter": tracked.key, "stack": stack, "in_forward": inside}
             self._read_kinds[tracked.key] = is_live, inside
 
     def cut(self, reason: str, operation: str, nodes: list[Any], stack: Stack, context: Any = None) -> None:
+        if nodes and self.journal:
+            self.journal.cuts.append((reason, operation, nodes, stack, context))
         if nodes:
             self._cuts.setdefault((reason, operation, stack, context), {}).update(dict.fromkeys(nodes))
 

@@ -17,7 +17,7 @@ from ddplint.host import processes
 from ddplint.job_error import JobError, NothingTrained
 from ddplint.observe.session import Session
 from ddplint.patches import hub, launchers, stand_ins, torch_private
-from ddplint.programs import errors
+from ddplint.programs import errors, instrument
 from ddplint.programs.instrument import hooks
 from ddplint.programs.script_process import ScriptProcess
 from ddplint.programs.script_program import ScriptProgram
@@ -50,7 +50,7 @@ class RecordedScript(ScriptProcess):
     def _explore(self, layout: Layout) -> scheduler.Assignment:
         """Only the ranks that it forks return."""
         self.claim()
-        importlib.import_module(torch_private.COMPILER)  # Every optimizer does, in each rank and pass.
+        _import_ahead()
         processes.flush_output()
         gc.freeze()  # A collection in a fork would touch, and so copy, every page.
         try:
@@ -99,3 +99,12 @@ class RecordedScript(ScriptProcess):
             self._give_up(str(error))
         if error is not None and not self.settings.file(".error").exists():
             self.settings.file(".error").write_text(errors.describe(error, "script").text, errors="replace")
+
+
+def _import_ahead() -> None:
+    """Once, what each rank would spend seconds on in each pass."""
+    for word, module in torch_private.SLOW_IMPORTS.items():
+        if instrument.is_mentioned(f".{word}(") or instrument.is_mentioned(f"import {word}"):
+            importlib.import_module(module)
+    if not sys.modules.keys().isdisjoint(torch_private.USING_COMPILER):
+        importlib.import_module(torch_private.COMPILER)

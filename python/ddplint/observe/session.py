@@ -29,10 +29,12 @@ from ddplint.observe.gradients import Gradients
 from ddplint.observe.plain_backward import PlainBackward
 from ddplint.observe.recorder import Recorder
 from ddplint.observe.repeats import Repeats
+from ddplint.observe.replay.module_calls import ModuleCalls
 from ddplint.observe.roles import RoleTests
 from ddplint.observe.sharding.shard_copies import ShardCopies
 from ddplint.observe.sharding.strategies import Strategies
 from ddplint.observe.sites import is_machinery, is_user_code
+from ddplint.observe.state.stock_steps import StockSteps
 from ddplint.observe.state.trained_state import TrainedState
 from ddplint.observe.training.watch import TrainingWatch
 from ddplint.observe.untraced import untraced
@@ -45,6 +47,10 @@ from ddplint.programs import errors, workers
 from ddplint.programs.program import Program
 from ddplint.world.devices import devices
 from ddplint.world.simulated import SimulatedWorld
+
+CALLS_PER_OPERATION, OPERATIONS_PER_PARAMETER = 5, 3
+MAX_LOADING = 2_000
+"""Of one batch. The first also pays for the look ahead."""
 
 
 class Session:
@@ -75,6 +81,7 @@ class Session:
         self.repeats = Repeats(self.wrappers)
         self.strategies = Strategies(self.wrappers)
         self.state = TrainedState(self.wrappers, self.values, self.calls)
+        self.stock_steps = StockSteps(self.state.replicas, self.hollow)
         self.training = TrainingWatch(self.wrappers, self.values)
         self.modes = contextlib.ExitStack()
         self._plan: Plan | None = None
@@ -82,7 +89,7 @@ class Session:
         self._seed = self._steps = self._modules = self._state_before = self._state = self._structure = 0
         self._pause_after: int | None = None
         self._has_updated = False
-        self._shared_salt = 0
+        self._shared_salt = self._loading = 0
 
     def install(self, program: Program) -> None:
         self.program = self.wrappers.program = program
@@ -98,6 +105,8 @@ class Session:
         compiling.listener.call = CompiledCalls(self.wrappers, self.values, self.modes).call
         for part in (self.world, self.assignments, self.wrappers, self.runs, lightning, threads):
             part.install()
+        if not program.has_own_steps:
+            ModuleCalls(self.wrappers, self.values, self.runs, self._may_replay).install()
         self.strategies.install(program)
         self.gradients.cargo.on_copy = ShardCopies(self.wrappers, self.state.replicas).note
         self.strategies.on_forward = self._on_forward
@@ -135,11 +144,16 @@ class Session:
     def has_trained(self) -> bool:
         return bool(self._steps or self.program.backwards)
 
-    def discount(self, operations: int) -> None:
+    def discount(self, operations: int, samples: int) -> None:
         self.values.operations -= operations
+        self._loading += min(operations + samples, MAX_LOADING)
 
     def trains(self, optimizer: Any) -> bool:
         return bool(self.gradients.keys_in(optimizer))
+
+    def _may_replay(self) -> bool:
+        """Shards and the results of a gather are followed through every operator."""
+        return not (self.strategies.models.has_shards or self.training.gathers.is_following)
 
     def _observe_calls(self) -> contextlib.AbstractContextManager[Any]:
         return contextlib.nullcontext() if torch.overrides.has_torch_function((self,)) else self.calls
@@ -210,9 +224,8 @@ class Session:
             self.end_step()
 
     def _update(self, step: Callable[..., Any], optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-        is_stock = step.__module__.startswith("torch.optim") and not isinstance(optimizer, torch.optim.LBFGS)
-        if is_stock and self._steps and self.state.updates.is_too_large(optimizer):
-            step = self.state.updates.leave_out  # It has its state, and nothing to compute.
+        if step.__module__.startswith("torch.optim") and not isinstance(optimizer, torch.optim.LBFGS):
+            step = functools.partial(self.stock_steps.run, step, is_first=not self._steps)
         step = functools.partial(self.state.update, step)
         self.strategies.uses.on_update(optimizer)
         was_updating, self.values.is_updating = self.values.is_updating, True
@@ -241,13 +254,15 @@ class Session:
 
     def _begin_step(self, plan: Plan) -> None:
         self._plan, self._modules, self._structure = plan, len(sys.modules), self._fingerprint()
+        if plan.has_uneven_loops:
+            self.program.note_uneven_loops()
         self.program.begin_step(plan.skipped_steps)
         self.program.clock.begin_step()
         if self.program.has_own_steps:
             self.gradients.begin_step()
         self.recorder.begin_step()
         self.state.begin_step()
-        self.values.operations = 0
+        self.values.operations = self.tracer.calls = self._loading = 0
         self._follow(plan)
         if self._steps or self.program.has_own_steps:  # Before its first forward, a script only builds.
             self.tracer.trace_from_now()
@@ -345,6 +360,8 @@ class Session:
         )
         record.gaps = [*recorder.gaps, *map(_gap_of, registry.missing())]
         record.operations, record.hollow_elements = self.values.operations, self.hollow.elements
+        record.overhead = self._loading + self.tracer.calls // CALLS_PER_OPERATION
+        record.overhead += len(recorder.parameters.by_tensor) * OPERATIONS_PER_PARAMETER
         record.seed, record.skipped = self._seed, self._plan.skipped_steps if self._plan else 0
         record.is_stalled, backend.is_stalled = backend.is_stalled, False
         record.can_fork = not threads.has_message_queue_threads()

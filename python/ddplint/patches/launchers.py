@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -42,7 +43,9 @@ def install(world: World, finish: Callable[[None], None]) -> None:
     def start_subprocess(original: Any, process: Any, args: Any, *rest: Any, **kwargs: Any) -> None:
         variables = kwargs.get("env") or {}
         is_other_rank = any(variables.get(name, "0") != "0" for name in _RANK_VARIABLES)
-        if is_other_rank and world.rank in (None, 0):  # The explorer runs the other ranks.
+        # The ranks may have been forked just as the script was about to start them.
+        is_same_program = not isinstance(args, (str, os.PathLike)) and list(args)[:1] == [sys.executable]
+        if is_other_rank and (world.rank in (None, 0) or is_same_program):  # The explorer runs them.
             args, rest, kwargs = ["true"], (), {}
         elif world.rank is None:
             os.environ[origin.VARIABLE] = origin.of_child()

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch.nn.parallel.distributed import DistributedDataParallel, _find_tensors
+from torch.optim.optimizer import _use_grad_for_differentiable
 from torch.testing._internal.distributed.fake_pg import FakeStore as FakeStore
 from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -22,6 +23,8 @@ from ddplint.patches import registry
 
 tree_leaves = _pytree.tree_leaves
 tree_map = _pytree.tree_map
+tree_flatten, tree_unflatten = _pytree.tree_flatten, _pytree.tree_unflatten
+next_sequence_number = torch.autograd._get_sequence_nr
 searched_tensors = _find_tensors
 current_node = torch._C._current_autograd_node
 no_function_mode = torch._C.DisableTorchFunction
@@ -34,11 +37,13 @@ CustomFunctionNode = torch.autograd.function.BackwardCFunction
 NO_KEYS_MISSED = torch.nn.modules.module._IncompatibleKeys([], [])
 COMPILER = "torch._dynamo"
 SLOW_IMPORTS = {
-    "optim": COMPILER,
+    "compile": COMPILER,
     "checkpoint": "torch.fx.experimental.symbolic_shapes",
     "checkpoint_sequential": "torch.fx.experimental.symbolic_shapes",
 }
 """What torch imports on the first use of each name. That can take as long as torch itself."""
+USING_COMPILER = ("torch.distributed.tensor", "torch.distributed.fsdp", "torch.distributed.optim")
+"""These import it when they are first used."""
 IGNORE_LIST = "_ddp_params_and_buffers_to_ignore"
 FETCHES_SAMPLES = "torch.utils.data._utils.fetch:_MapDatasetFetcher.fetch"
 MOVES_MODULE = "torch.nn:Module._apply"
@@ -53,7 +58,8 @@ def load_archive(path: str, map_location: Any) -> Any:
 def keep_compiler_unloaded() -> None:
     """These import it on first use, which takes seconds, only to switch it off. It is off already."""
     inside_forward = inspect.unwrap(DistributedDataParallel._inside_ddp_forward, stop=_imports_compiler)
-    for function in (*vars(importlib.import_module("torch.utils.checkpoint")).values(), inside_forward):
+    owners = importlib.import_module("torch.utils.checkpoint"), torch.optim.Optimizer
+    for function in (*(each for owner in owners for each in vars(owner).values()), inside_forward):
         if _imports_compiler(function):
             plain = vars(function).get("__wrapped__", function)
             vars(plain)["__dynamo_disable"] = plain
@@ -103,11 +109,19 @@ class DispatchMode(TorchDispatchMode):
         return False  # Otherwise the first operator imports dynamo, which takes seconds.
 
 
-@contextlib.contextmanager
-def unobserved() -> Iterator[None]:
-    """Hide capture's own tensor work from its modes."""
-    with no_function_mode(), torch._C._DisableTorchDispatch():
-        yield
+class unobserved:
+    """Hide capture's own tensor work from its modes. A class, since it is entered for every tensor."""
+
+    __slots__ = ("_dispatch", "_functions")
+
+    def __enter__(self) -> None:
+        self._functions, self._dispatch = no_function_mode(), torch._C._DisableTorchDispatch()
+        self._functions.__enter__()
+        self._dispatch.__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        self._dispatch.__exit__(*error)
+        self._functions.__exit__(*error)
 
 
 def is_dispatch_observed() -> bool:
@@ -121,6 +135,18 @@ def schema(operator: Any) -> Any:
 
 def sequence_number(node: Any) -> int:
     return node._sequence_nr()
+
+
+def node_class_of(function: Any) -> type:
+    return function._backward_cls
+
+
+def gives_sparse_gradient(node: Any) -> bool:
+    return getattr(node, "_saved_sparse", False)
+
+
+def hooks_of_all_modules() -> list[Any]:
+    return [table for name, table in vars(torch.nn.modules.module).items() if name.startswith("_global_")]
 
 
 def accumulator(parameter: torch.Tensor) -> Any:
@@ -145,11 +171,25 @@ def wrap_optimizer_steps(wrapper: Callable[..., Any]) -> None:
     add_hooks = torch.optim.Optimizer.profile_hook_step
 
     def wrap(step: Callable[..., Any]) -> Callable[..., Any]:
+        step = _without_graph_breaks(step)
         return add_hooks(functools.wraps(step)(lambda *args, **kwargs: wrapper(step, *args, **kwargs)))
 
     registry.replace(
         "torch.optim:Optimizer.profile_hook_step", staticmethod(wrap), "it wraps every optimizer's step"
     )
+
+
+def _without_graph_breaks(step: Any) -> Any:
+    """The decorator of torch's own steps sets the gradient mode, and imports Dynamo only to evade it."""
+    if getattr(step, "__code__", step) is not _use_grad_for_differentiable(len).__code__:
+        return step
+
+    @functools.wraps(step)
+    def plain(optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
+        with torch.set_grad_enabled(optimizer.defaults["differentiable"]):
+            return step.__wrapped__(optimizer, *args, **kwargs)
+
+    return plain
 
 
 def skip_truncated_normal(is_skipped: Callable[[torch.Tensor], bool]) -> None:
@@ -243,7 +283,11 @@ def is_saved(module: Any, buffer: str) -> bool:
 def keeps_local_statistics(module: torch.nn.Module) -> bool:
     """Batch norm and the observers of quantization are made to follow each rank's own batches."""
     is_for_quantization = any(base.__module__.startswith("torch.ao.") for base in type(module).__mro__)
-    return is_for_quantization or isinstance(module, torch.nn.modules.batchnorm._NormBase)
+    return is_for_quantization or is_norm(module)
+
+
+def is_norm(module: torch.nn.Module) -> bool:
+    return isinstance(module, torch.nn.modules.batchnorm._NormBase)
 
 
 def is_sharded(tensor: torch.Tensor) -> bool:

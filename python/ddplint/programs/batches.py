@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from ddplint.explore.protocol import Gap
 from ddplint.host import processes
 from ddplint.observe import outputs
 from ddplint.observe.values.hollow import is_hollow
@@ -24,9 +25,10 @@ MAX_COUNTED = 10_000
 SECONDS_TO_COUNT = 60
 """Only for a stream that blocks, as on a process that the fork lacks."""
 MAX_DEPTH = 5
-COSTLY_BATCH_OPERATIONS = 1_000
-"""Once a batch takes this many operators to load, as hundreds of images do, what was loaded is reused."""
+COSTLY_BATCH_OPERATIONS = 400
+"""Once a batch takes this many operators to load, as dozens of images do, what was loaded is reused."""
 MIN_SAMPLES = 4
+REUSED = Gap("stand_in", "loading is costly, so a few samples stood for the others")
 
 
 def load_samples(dataset: Any, indices: Any, observer: Observer, is_costly: bool) -> tuple[list[Any], bool]:

@@ -10,7 +10,7 @@ import math
 import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -94,7 +94,10 @@ class Counters:
     def __init__(self, roots: list[Any], variation: Variation, by_epochs: bool = False) -> None:
         self.roots, self.variation, self.by_epochs = roots, variation, by_epochs
         self.has_schedule = False
+        self.wraps: dict[str, tuple[int, int]] = {}
+        """See `Landmarks.wraps`."""
         self._thresholds: set[tuple[str, float, Frame]] = set()
+        self._limits: set[tuple[str, float]] = set()
         self._moving: tuple[set[tuple[str, float]], set[tuple[str, float]]] = (set(), set())
         """Of the last step and of this one. Such a threshold counts once it has stood still."""
         self._changes: dict[str, _Changes] = {}
@@ -134,17 +137,18 @@ class Counters:
         self._before, self._changes = dict(self._before), dict(self._changes)
         if skipped_steps:
             self._jump_unwatched(skipped_steps)
-        self._thresholds, self._moving = set(), (self._moving[1], set())
+        self._thresholds, self._limits, self._moving = set(), set(), (self._moving[1], set())
         for path, rate in self._rates().items():
             slot, value = self._slots[path], self._before[path]
             is_unproven = (
                 self._changes[path].is_late and self._changes[path].ticks == 1 and not self.by_epochs
             )
-            self._before[path] = value = value + type(value)(
-                0 if is_unproven else round(rate * skipped_steps, 9)
-            )
+            modulus = self._modulus_of(path, value)
+            value += type(value)(0 if is_unproven else round(rate * skipped_steps, 9))
+            self._before[path] = value = value % modulus if modulus else value
             note, note_moving = (functools.partial(each, path) for each in (self._note, self._note_moving))
             watch = Watch(note, self._decide, counts=True, on_moving_threshold=note_moving)
+            watch = replace(watch, on_limit=functools.partial(self._note_limit, path))
             if isinstance(slot.value, torch.Tensor):
                 with unobserved():
                     slot.value.detach().fill_(value)
@@ -153,11 +157,21 @@ class Counters:
             else:
                 slot.store(watched(value, watch))
 
+    def _modulus_of(self, path: str, value: float) -> int | None:
+        own_name = path.rpartition(".")[2]
+        fitting = (
+            modulus for name, (last, modulus) in self.wraps.items() if name in own_name and last == value
+        )
+        return next(fitting, None)
+
     def _note(self, path: str, threshold: float) -> None:
         site, slot = here(1).site, self._slots.get(path)
         self._thresholds.add((path, threshold, site))
         if slot and isinstance(slot.value, torch.Tensor):  # It may have moved in place before the test.
             self._thresholds.add((path, threshold - 1, site))
+
+    def _note_limit(self, path: str, threshold: float) -> None:
+        self._limits.add((path, threshold))
 
     def _note_moving(self, path: str, threshold: float) -> None:
         self._moving[1].add((path, threshold))
@@ -182,13 +196,20 @@ class Counters:
                 self._recomputed |= {path}
         self._older, self._before = self._before, now
         # An epoch has several steps, so only a counter of epochs moves by one in each.
-        rates = {path: rate for path, rate in self._rates().items() if rate == 1 or not self.by_epochs}
+        rates = self._rates()
+        own = {path for path, rate in rates.items() if rate == 1 or not self.by_epochs}
         progress.has_schedule = self.has_schedule
-        progress.has_new_counter = self.by_epochs and not rates.keys() <= watched_paths
+        progress.has_new_counter = self.by_epochs and not own <= watched_paths
         progress.thresholds = defaultdict(set)
         for path, limit, site in self._thresholds:
-            if path in rates and 0 < (ahead := (limit - now[path]) / rates[path]) <= MAX_STEPS_AHEAD:
-                progress.thresholds[site].add(math.ceil(ahead))
+            # Where no loop tells the number of epochs, a limit on the steps may be what ends them.
+            may_end = path in rates and progress.horizon is None and (path, limit) in self._limits
+            if (path in own or may_end) and 0 < (
+                ahead := (limit - now[path]) / rates[path]
+            ) <= MAX_STEPS_AHEAD:
+                progress.thresholds[site].add(
+                    math.ceil(ahead) if path in own else max(math.ceil(ahead) - 1, 1)
+                )
 
     def scalars(self) -> list[tuple[str, Any]]:
         """The job's flags and whole numbers. Floats are left out: they hold losses and averages."""

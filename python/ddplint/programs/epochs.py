@@ -19,6 +19,7 @@ from ddplint.observe.sites import Frame, Stack, is_user_code
 from ddplint.observe.values import taint
 from ddplint.patches.torch_private import unobserved
 from ddplint.programs import batches
+from ddplint.programs.numbering import Numbering
 
 if TYPE_CHECKING:
     from ddplint.programs.loaders import Loaders
@@ -38,12 +39,15 @@ class Epoch:
     ) -> None:
         self.name, self.real, self.kind, self.serial = name, real, kind, next(_serials)
         self.served, self.is_over = 0, False
+        self.jumped = 0
+        """How many items jumps have stood for, where only that ends it."""
         self.fed_by: Epoch | None = None
         """The loader's epoch from which this one takes its items, and which is cut in its place."""
         self.is_loader = kind in ("loader", "subclass")
         self.is_reused = False
         """A subclass serves several epochs of its own from it."""
         self._loaders, self._source, self._rest = loaders, source, source
+        self.numbering = source if isinstance(source, Numbering) else None
         self._stop_at: int | None = None
         self._work = 0, 0, 0
         loaders.open[self.serial] = self
@@ -69,7 +73,8 @@ class Epoch:
     @property
     def remaining(self) -> int:
         is_numbered = self.kind == "range"  # A jump moves its number.
-        return operator.length_hint(self._source) if is_numbered else max((self.real or 0) - self.served, 0)
+        left = max((self.real or 0) - self.served - self.jumped, 0)
+        return operator.length_hint(self._source) if is_numbered else left
 
     def __next__(self) -> Any:
         loaders = self._loaders
@@ -81,6 +86,8 @@ class Epoch:
                 item = self._fetch(is_training, sys._getframe(1))
         except StopIteration:
             self.is_over = True
+            if self.real is None:
+                loaders.streamed[self.name] = self.served
             raise
         self.served += 1
         self.is_over = self.served == self._stop_at
@@ -101,7 +108,9 @@ class Epoch:
                 self._plan_loader(is_training, _expects_more(caller))
         elif not self.is_loader or self.fed_by:
             self._shorten_loop()
-        if self._stop_at is not None and self.served >= self._stop_at and not _expects_more(caller):
+        is_jumped_over = self.jumped and self.served + self.jumped >= (self.real or sys.maxsize)
+        is_cut = is_jumped_over or (self._stop_at is not None and self.served >= self._stop_at)
+        if is_cut and not _expects_more(caller):
             raise StopIteration
         return next(self._rest)
 
@@ -149,8 +158,8 @@ class Epoch:
             self._stop_at = self._loaders.cut_at(self.name, self.real)
 
     def _pass_over(self, count: int) -> None:
-        if self.kind == "range" and hasattr(self._source, "is_counter"):
-            self._source.value += count * self._source._numbers.step  # type: ignore[attr-defined]
+        if self.kind == "range" and self.numbering:
+            self.numbering.value += count * self.numbering.numbers.step
         else:
             with unobserved():
                 collections.deque(itertools.islice(self._rest, count), maxlen=0)
@@ -185,6 +194,7 @@ def _load(
             return
         if observer.operations - start > batches.COSTLY_BATCH_OPERATIONS:
             costly[name] = batches.copy(batch)
+            observer.note(batches.REUSED)
         loaded += 1
         yield batch
     yield from (batches.copy(costly[name]) for _ in range(loaded, real))

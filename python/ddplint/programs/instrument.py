@@ -8,6 +8,7 @@ from __future__ import annotations
 import ast
 import bisect
 import builtins
+import functools
 import io
 import operator
 import re
@@ -26,6 +27,7 @@ _ROLE = rf"{_RANK}|(?<![a-z])(main|master|chief|primary|leader|global_zero)(?![a
 _ABOUT_TRAINING = re.compile(rb"backward|optim|rank|epoch|step", re.IGNORECASE)
 """Other files are left alone, since walking a syntax tree is slow."""
 _WORTH_A_LOOK = re.compile(rf"\bin\b|%|now\(|{_ROLE}".encode(), re.IGNORECASE)
+_DERIVED_STEP = re.compile(rb"\b(e|ep|\w*epoch)\b( ?- ?1\))? ?\*[^*]|[^*]\* ?\(?([\w.]*epoch|ep|e)\b")
 _READS_BYTECODE = re.compile("jit|numba|vectorize")
 
 
@@ -37,17 +39,27 @@ def _same(value: Any, *_: Any) -> Any:
 class Hooks:
     loop: Callable[[Any], Any] = _same
     """Gets what a `for` statement iterates."""
+    enumerated: Callable[[Any], Any] = _same
+    """Just before that, gets what its `enumerate` is given."""
     rank: Callable[[Any, str], Any] = _same
     """Gets an operand of a comparison that is named like a rank, with that name."""
     role: Callable[[Any, int], Any] = _same
     """Gets the test of an `if` that names a rank or its role, with the first line of its body."""
     contains: Callable[[Any, Any], Any] = lambda item, container: item in container
     remainder: Callable[[Any, Any], Any] = operator.mod
+    wrapped: Callable[[Any, Any, str], Any] = lambda number, modulus, name: number % modulus
+    """In its place in `position = (position + size) % length`, with the name that is assigned."""
     moment: Callable[[Any], Any] = _same
     """Gets the result of a call such as `datetime.now()`."""
 
 
 hooks = Hooks()
+_sources: list[bytes] = []
+
+
+def is_mentioned(word: str) -> bool:
+    """In any of the script's files that has been imported."""
+    return any(word.encode() in source for source in _sources)
 
 
 def install() -> None:
@@ -65,6 +77,16 @@ def install() -> None:
     registry.wrap("runpy:_get_code_from_file", get_script, reason)
 
 
+def derives_step_from_epoch() -> bool:
+    """Whether any of them has something like `epoch * len(loader) + index`."""
+    return any(map(_has_derived_step, _sources))
+
+
+@functools.cache
+def _has_derived_step(source: bytes) -> bool:
+    return bool(_DERIVED_STEP.search(source))
+
+
 def switch_off() -> None:
     vars(hooks).update(vars(Hooks()))
 
@@ -75,6 +97,7 @@ def _instrumented(code: CodeType) -> CodeType:
         return code
     with io.open_code(file) as stream:
         source = stream.read()
+    _sources.append(source)
     return compile_with_hooks(source, file) if _ABOUT_TRAINING.search(source) else code
 
 
@@ -106,6 +129,11 @@ class _AddHooks(ast.NodeTransformer):
     def visit_For(self, node: ast.For) -> ast.AST:
         self.generic_visit(node)
         if self._function != "forward":
+            match node.iter:
+                case ast.Call(ast.Name("enumerate"), [first, *_] as arguments) if (
+                    type(first) is not ast.Starred
+                ):
+                    arguments[0] = _call("enumerated", first, first)
             node.iter = _call("loop", node.iter, node.iter)
         return node
 
@@ -124,6 +152,15 @@ class _AddHooks(ast.NodeTransformer):
         found = _call("contains", node, node.left, node.comparators[0])
         is_negated = isinstance(node.ops[0], ast.NotIn)
         return ast.copy_location(ast.UnaryOp(ast.Not(), found), node) if is_negated else found
+
+    def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        value, name = node.value, _name_of(node.targets[0])
+        if not (name and isinstance(value, ast.BinOp) and isinstance(value.op, ast.Mod)):
+            return self.generic_visit(node)
+        if name not in map(_name_of, ast.walk(value.left)):
+            return self.generic_visit(node)
+        node.value = _call("wrapped", value, self.visit(value.left), self.visit(value.right), name)
+        return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         self.generic_visit(node)

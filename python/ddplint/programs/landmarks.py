@@ -27,6 +27,8 @@ class Landmarks:
     def __init__(self) -> None:
         self.tick = 0
         self.only_rate: float | None = None
+        self.wraps: dict[str, tuple[int, int]] = {}
+        """For each name that goes round, as the position in a queue does, its last value and its modulus."""
         self._last: dict[Frame, _Sighting] = {}
         self._periods: set[tuple[Frame, int]] = set()
         self._ahead: dict[Frame, set[int]] = defaultdict(set)
@@ -43,7 +45,10 @@ class Landmarks:
         if isinstance(item, Integral) and isinstance(container, _CONTAINERS):
             members = container[:2] if isinstance(container, range) else container
             if len(members) <= MAX_MEMBERS:
-                self._note(int(item), [int(each) for each in members if isinstance(each, Integral)])
+                numbers = [int(each) for each in members if isinstance(each, Integral)]
+                self._note(int(item), numbers)
+                for number in numbers if isinstance(item, WatchedInt) and item.watch.counts else ():
+                    item.watch.report(number)  # type: ignore[attr-defined]
             if isinstance(container, range):
                 return int(item) in container  # A watched one would be compared with each member.
         return item in container
@@ -56,6 +61,12 @@ class Landmarks:
                 self._note(int(number), [(int(number) // period + 1) * period])
                 self._periods.update([(site, period)] if self._ahead.get(site) else ())
         return number % modulus
+
+    def wrapped(self, number: Any, modulus: Any, name: str) -> Any:
+        result = number % modulus
+        if isinstance(result, Integral) and isinstance(modulus, Integral):
+            self.wraps[name] = int(result), int(modulus)
+        return result
 
     def _note(self, value: int, targets: list[int]) -> None:
         site = describe(sys._getframe(2))

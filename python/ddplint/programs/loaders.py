@@ -10,7 +10,7 @@ import threading
 import weakref
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils.data import DataLoader, Subset
@@ -25,12 +25,21 @@ from ddplint.programs.program import Program
 STEPS_IN_EPOCH = 2
 BATCHES_IN_EVALUATION, EVALUATION_RESIDUES = 2, 4
 """An evaluation keeps its length modulo the second figure, so that ranks that differ still differ."""
-UNSHORTENED_EVALUATION = 64
-"""The first pass leaves lengths alone, but stops a longer loop that computes no gradient."""
+UNSHORTENED_EVALUATION, STOPPED_EVALUATION = 64, 8
+"""The first pass leaves lengths alone, but a longer loop without gradients stops after the second figure."""
 STEPS_OF_BATCH_LOOP = 3
 """A `for` loop that moves on in so many steps in a row is over batches, and not over epochs."""
 RECOUNTED_BATCHES, COUNTED_EPOCHS = 2_000, 4
 """A shorter stream is counted in each of the first epochs, since its length can change with the shuffle."""
+STAGES_OF_RANGE = 3
+"""A `range` that is run more often than this is an epoch."""
+
+
+class Horizon(NamedTuple):
+    loop: Any
+    """Identifies the outermost one that is known."""
+    ticks_left: int
+    may_go_on: bool = False
 
 
 class Loaders:
@@ -42,6 +51,10 @@ class Loaders:
         self.facts: dict[LoaderName, LoaderFacts] = {}
         self.trained_on: set[LoaderName] = set()
         """Those that had served a batch, and were still open, at a backward."""
+        self.depths: Counter[LoaderName] = Counter()
+        """How many items a step takes from each loop that moves on in every step."""
+        self.streamed: dict[LoaderName, int] = {}
+        """How many items each loop of unknown length had, when it last ended."""
         self.costly_batches: dict[LoaderName, Any] = {}
         self.open: weakref.WeakValueDictionary[int, Epoch] = weakref.WeakValueDictionary()
         """By serial, so the outermost loop comes first."""
@@ -53,8 +66,11 @@ class Loaders:
         self._streaks: Counter[LoaderName] = Counter()
         self._lengths: dict[LoaderName, list[int | None]] = defaultdict(list)
         self._main: Epoch | None = None
+        self._lone: tuple[LoaderName, int] | None = None
+        """The loop over batches, if it is in no known loop over epochs, and the batches in a step."""
+        self._runs: dict[LoaderName, set[int]] = defaultdict(set)
         self._patched: set[type] = set()
-        self._lengths_given = 0
+        self._lengths_given = self._samples = 0
         self._wants_real_length = False
 
     def install(self) -> None:
@@ -77,6 +93,7 @@ class Loaders:
 
     def _fetch(self, fetch: Any, fetcher: Any, indices: Any) -> Any:
         dataset = fetcher.dataset
+        self._samples += len(indices) if isinstance(indices, list) else 1
         whole = dataset.dataset if type(dataset) is Subset else dataset
         loads_singly = not getattr(whole, "__getitems__", None)
         if not (self.program.is_training and fetcher.auto_collation and loads_singly):
@@ -85,6 +102,7 @@ class Loaders:
         samples, is_costly = batches.load_samples(dataset, indices, self.observer, was_costly)
         if is_costly:
             self._costly_datasets[id(dataset)] = dataset
+            self.observer.note(batches.REUSED)
         return fetcher.collate_fn(samples)
 
     def _patch_subclass(self, subclass: type) -> None:
@@ -131,7 +149,7 @@ class Loaders:
     def cut_at(self, name: LoaderName, real: int | None) -> int | None:
         if not self.shortening:
             is_long = not torch.is_grad_enabled() and (real is None or real > UNSHORTENED_EVALUATION)
-            return min(real or sys.maxsize, UNSHORTENED_EVALUATION + (real or 0) % 8) if is_long else None
+            return STOPPED_EVALUATION + (real or 0) % 8 if is_long else None
         short = self.shortening.get(name)
         return self.short_length(name, real if real is not None else (short and short.real_length) or 1 << 30)
 
@@ -169,7 +187,8 @@ class Loaders:
             yield
         finally:
             variation.in_step = in_step
-            observer.discount(observer.operations - operations)
+            observer.discount(observer.operations - operations, self._samples)
+            self._samples = 0
             sys.settrace(trace)
 
     def note_fetch(self, epoch: Epoch) -> None:
@@ -207,6 +226,9 @@ class Loaders:
                 # The first step also fetches ahead, and the last one of an epoch can be partial.
                 facts.steps += 1
                 facts.batches_per_step = count if facts.steps <= 2 else facts.batches_per_step
+        for name in latest.keys() & self.trained_on:
+            if self._streaks[name] >= STEPS_OF_BATCH_LOOP - 1:
+                self.depths[name] = max(self.depths[name], self._fetched[name])
         self._fetched.clear()
         self._latest.clear()
         return self.facts
@@ -219,16 +241,23 @@ class Loaders:
             return False
         if epoch.real is None and not epoch.fed_by:
             epoch.count()
-        return epoch.kind != "range" or bool(self._ranges_around(epoch))
+        is_repeated = len(self._runs[epoch.name]) > STAGES_OF_RANGE
+        return epoch.kind != "range" or is_repeated or bool(self._ranges_around(epoch))
 
     def _ranges_around(self, epoch: Epoch) -> list[Epoch]:
         return [each for each in self.open.values() if each.kind == "range" and each.serial < epoch.serial]
 
-    def horizon(self) -> tuple[int, int] | None:
-        """Which loop is outermost, and how many more ticks it will run. Ask before `end_step`."""
+    def jump(self, steps: int) -> None:
+        """A loop that no counter ends must still end, so that the test of the loop around it is made."""
+        for epoch in self.open.values() if steps else ():
+            if self._lone and epoch.name == self._lone[0] and not epoch.fed_by and epoch.kind != "range":
+                epoch.jumped += steps * self._lone[1]
+
+    def horizon(self) -> Horizon | None:
+        """Ask before `end_step`."""
         if self.shortening:
             around = self._ranges_around(self._main) if self._main else []
-            return (around[-1].serial, around[-1].remaining) if around else None
+            return Horizon(around[-1].serial, around[-1].remaining) if around else None
         moving = (
             each for each in self.open.values() if self._streaks[each.name] and each.name in self._latest
         )
@@ -238,4 +267,12 @@ class Loaders:
         around, left = self._ranges_around(batch), batch.remaining
         for depth, outer in enumerate(around):
             left += outer.remaining * math.prod(each.real or 1 for each in (*around[depth + 1 :], batch))
-        return [*around, batch][0].serial, left // self._fetched[batch.name]
+        depth = self._fetched[batch.name]
+        self._lone = None if around else (batch.name, depth)
+        if around:
+            return Horizon(around[0].serial, left // depth)
+        runs = self._runs[batch.name]
+        runs.add(batch.serial)
+        if batch.kind == "range" and len(runs) <= STAGES_OF_RANGE:
+            return Horizon(batch.serial, left // depth)
+        return Horizon((batch.name, batch.real), left // depth, may_go_on=True)

@@ -2,62 +2,33 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import itertools
+import math
 import operator
 import sys
 import threading
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sized
 from types import FrameType
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch.utils.data import DataLoader
 
-from ddplint.observe.sites import describe, here, is_machinery
+from ddplint.explore.protocol import LoaderName
+from ddplint.observe.sites import Frame, describe, here, is_machinery, is_user_code
 from ddplint.programs.epochs import Epoch
+from ddplint.programs.instrument import derives_step_from_epoch
 from ddplint.programs.loaders import Loaders
-from ddplint.programs.watched import plain
+from ddplint.programs.members import file_of
+from ddplint.programs.numbering import ENDLESS, Numbering, numbering_of
+from ddplint.programs.watched import Watch
 
-_ENDLESS = sys.maxsize // 2
-_RANGE_ITERATOR = type(iter(range(0)))
-_KNOWING_THEIR_LENGTH: tuple[type, ...] = (type(iter([])), type(iter(())), _RANGE_ITERATOR)
-
-
-class _Numbering:
-    """As `range`, or as `enumerate` if it has items. A jump past its last number ends it."""
-
-    is_counter = True
-
-    def __init__(self, numbers: range, items: Iterator[Any] | None = None) -> None:
-        self.value, self._numbers, self._items = numbers.start, numbers, items
-        self._expected, self._has_jumped = numbers.start, False
-        self.is_over = False
-
-    def __iter__(self) -> _Numbering:
-        return self
-
-    def __next__(self) -> Any:
-        try:
-            return self._advance()
-        except StopIteration:
-            self.is_over = True
-            raise
-
-    def _advance(self) -> Any:
-        item, value = None if self._items is None else next(self._items), self.value
-        self._has_jumped |= plain(value) != self._expected
-        is_past_end = self._numbers.stop < _ENDLESS and value >= self._numbers.stop
-        if is_past_end and (self._items is None or self._has_jumped):  # A stream's length may be a guess.
-            raise StopIteration
-        self.value = value + self._numbers.step
-        self._expected = plain(self.value)
-        return value if self._items is None else (value, item)
-
-    def __length_hint__(self) -> int:
-        return len(range(plain(self.value), self._numbers.stop, self._numbers.step))
+_KNOWING_THEIR_LENGTH: tuple[type, ...] = (type(iter([])), type(iter(())), type(iter(range(0))))
 
 
 class _Followed:
@@ -77,8 +48,20 @@ class _Followed:
 class Loops:
     def __init__(self, loaders: Loaders) -> None:
         self.loaders, self.program = loaders, loaders.program
-        self._counting: weakref.WeakValueDictionary[int, _Numbering] = weakref.WeakValueDictionary()
+        self._counting: weakref.WeakValueDictionary[int, Numbering] = weakref.WeakValueDictionary()
         self._serials = itertools.count()
+        self.are_even = True
+        """Each has one length on all ranks."""
+        self._tested: dict[LoaderName, set[tuple[Frame, float]]] = defaultdict(set)
+        self._landings: dict[LoaderName, int] = {}
+        """The round at which a loop is to begin next."""
+        self._enumerated: Sized | None = None
+
+    def note_enumerated(self, iterable: Any) -> Any:
+        """A wrapper around a loader knows its length, which its iterator does not."""
+        is_wrapper = isinstance(iterable, Sized) and is_user_code(file_of(type(iterable)))
+        self._enumerated = iterable if is_wrapper and not isinstance(iterable, DataLoader) else None
+        return iterable
 
     def enter(self, iterable: Any, caller: FrameType | None = None) -> Any:
         caller = caller or sys._getframe(1)
@@ -114,16 +97,58 @@ class Loops:
         if isinstance(iterable, (DataLoader, Epoch, dict, set, str)):
             return iterable
         name = file, line, type(iterable).__name__
-        if numbering := _number(iterable):
+        enumerated, self._enumerated = self._enumerated, None
+        if numbering := numbering_of(iterable, functools.partial(_length_of, enumerated)):
+            if landing := self._landings.pop(name, 0):
+                numbering.move(landing)
             self._counting[next(self._serials)] = numbering
             if isinstance(iterable, itertools.count):
                 return numbering
         if isinstance(iterable, range):
-            return Epoch(self.loaders, name, len(iterable[:_ENDLESS]), numbering or iter(iterable), "range")
-        inner = numbering._items if numbering else iterable
+            if numbering and self._carries():
+                numbering.watch = Watch(functools.partial(self._note_test, name), counts=True, gives_way=True)
+            return Epoch(self.loaders, name, len(iterable[:ENDLESS]), numbering or iter(iterable), "range")
+        inner = numbering.items if numbering else iterable
         is_exact = _is_plain_sequence(inner) or isinstance(inner, _KNOWING_THEIR_LENGTH)
         length = operator.length_hint(inner) if is_exact else None
         return Epoch(self.loaders, name, length, numbering or iter(iterable), "loop")
+
+    def _nest(self) -> tuple[Epoch, Numbering, Epoch, Numbering] | None:
+        """The numbered loop over batches and the range of epochs around it, if a jump is to move both."""
+        if not self._carries():
+            return None
+        loops = [
+            (it, it.numbering) for it in self.loaders.open.values() if it.numbering and it.numbering.is_finite
+        ]
+        for position, (inner, numbers) in reversed(list(enumerate(loops))):
+            around = [each for each in loops[:position] if each[0].kind == "range"]
+            if self.loaders.depths[inner.name] and not numbers.is_over and around:
+                return inner, numbers, *around[-1]
+        return None
+
+    def _carries(self) -> bool:
+        return self.are_even and not self.loaders.shortening and derives_step_from_epoch()
+
+    def jump(self, steps: int) -> None:
+        """It goes on into a later epoch, so that `epoch * length + index` lands on the step."""
+        if steps and (nest := self._nest()):
+            inner, batches, _, epochs = nest
+            passed, landing = batches.move(steps * self.loaders.depths[inner.name])
+            if passed:
+                epochs.move(passed - 1)
+                self._landings[inner.name] = landing
+
+    def epochs_ahead(self) -> Iterator[tuple[Frame, int]]:
+        """In how many steps each epoch begins that a test singles out. Such a jump must not leave one out."""
+        if nest := self._nest():
+            inner, batches, outer, epochs = nest
+            for site, number in self._tested[outer.name]:
+                if 0 <= (between := epochs.rounds_until(number)) < outer.remaining:
+                    left = max(batches.rounds_until(batches.numbers.stop), 0) + between * len(batches.numbers)
+                    yield site, math.ceil(left / self.loaders.depths[inner.name])
+
+    def _note_test(self, name: LoaderName, number: float) -> None:
+        self._tested[name].add((here(1).site, number))
 
     def scopes(self) -> dict[Any, Any]:
         """Whatever can hold a counter of the running script, by a name that lasts from step to step."""
@@ -147,16 +172,11 @@ def _is_plain_sequence(iterable: Any) -> bool:
     return is_array or isinstance(iterable, (list, tuple, range))
 
 
-def _number(iterable: Any) -> _Numbering | None:
-    if isinstance(iterable, range):
-        return _Numbering(iterable) if iterable.step > 0 else None
-    if type(iterable) is itertools.count:
-        first, second = next(iterable), next(iterable)
-        is_rising = type(plain(first)) is int and second > first
-        return _Numbering(range(plain(first), _ENDLESS, plain(second - first))) if is_rising else None
-    if type(iterable) is enumerate:
-        items, start = cast(Any, iterable).__reduce__()[1]
-        length = items.limit if isinstance(items, Epoch) else None
-        length = operator.length_hint(items) if isinstance(items, _KNOWING_THEIR_LENGTH) else length
-        return _Numbering(range(plain(start), _ENDLESS if length is None else plain(start) + length), items)
+def _length_of(enumerated: Sized | None, items: Any) -> int | None:
+    if isinstance(items, Epoch):
+        return items.limit
+    if isinstance(items, _KNOWING_THEIR_LENGTH):
+        return operator.length_hint(items)
+    with contextlib.suppress(TypeError, NotImplementedError):  # What it wraps may have no length.
+        return None if enumerated is None else len(enumerated)
     return None

@@ -27,7 +27,7 @@ Member = tuple[Any, Any, Callable[[Any], None]]
 """Its name, its value, and a function that replaces it."""
 
 
-def _file_of(value: Any) -> str:
+def file_of(value: Any) -> str:
     module = value if isinstance(value, types.ModuleType) else sys.modules.get(value.__module__)
     return getattr(module, "__dict__", {}).get("__file__") or "<built-in>"
 
@@ -62,7 +62,7 @@ def members_of(holder: Any) -> Iterator[Member]:
     elif isinstance(holder, functools.partial):
         yield from _entries({"function": holder.func, "args": holder.args, "keywords": holder.keywords})
     elif isinstance(holder, (type, types.ModuleType)):
-        if is_user_code(_file_of(holder)):
+        if is_user_code(file_of(holder)):
             public = (item for item in list(vars(holder).items()) if not item[0].startswith("__"))
             yield from ((name, value, functools.partial(setattr, holder, name)) for name, value in public)
     elif type(holder).__module__.startswith("ddplint."):  # A stand-in for a loop or an iterator.
@@ -70,7 +70,7 @@ def members_of(holder: Any) -> Iterator[Member]:
     elif type(holder).__module__.startswith("tqdm"):
         return  # A progress bar compares its count with thresholds that follow the clock.
     elif type(holder).__dictoffset__:
-        own = not is_stdlib(_file_of(type(holder))) or type(holder).__name__.endswith("Namespace")
+        own = not is_stdlib(file_of(type(holder))) or type(holder).__name__.endswith("Namespace")
         if own and not isinstance(holder, torch.Tensor) and hasattr(holder, "__dict__"):
             yield from _entries(vars(holder))
             yield from _entries({"class": type(holder)})

@@ -27,8 +27,8 @@ class Observer(Protocol):
 
     def note(self, gap: Gap) -> None: ...
 
-    def discount(self, operations: int) -> None:
-        """So many of them were no part of the step."""
+    def discount(self, operations: int, samples: int) -> None:
+        """So many of them only loaded so many samples, and were no part of the step."""
 
     def begin_training(self) -> None:
         """Returns when the first step has begun."""
@@ -76,6 +76,9 @@ class Program(ABC):
 
     def after_shadowing(self) -> None:  # noqa: B027
         """At the end of a `Join`, the rank has answered one more step of the others'."""
+
+    def note_uneven_loops(self) -> None:  # noqa: B027
+        """Some loop has another length on another rank."""
 
     @abstractmethod
     def begin_step(self, skipped: int) -> None:

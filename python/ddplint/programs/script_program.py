@@ -36,7 +36,10 @@ class ScriptProgram(Program):
         self.watches_counters = watches_counters
         self.loaders = Loaders(self)
         self.loops, self.landmarks = Loops(self.loaders), Landmarks()
-        self._horizons: dict[int, int] = {}
+        self._horizons: dict[Any, int] = {}
+        self._ranges: dict[Frame, int] = {}
+        self._end_of_epoch: int | None = None
+        """Of the first, where nothing tells how many there are."""
         self._has_jumped = False
         self._models: list[nn.Module] = []
         self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -45,8 +48,9 @@ class ScriptProgram(Program):
         self._scopes: dict[Any, Any] = {}
         self._counters: Counters | None = None
         self._epoch_at_tick, self._skipped_epochs = -1, 0
-        hooks.loop = self.loops.enter
+        hooks.loop, hooks.enumerated = self.loops.enter, self.loops.note_enumerated
         hooks.contains, hooks.remainder = self.landmarks.contains, self.landmarks.remainder
+        hooks.wrapped = self.landmarks.wrapped
         registry.wrap("tqdm.std:tqdm.__iter__", self.loops.enter_bar, "a library's long loop is cut short")
         registry.wrap(
             "torch.optim:Optimizer.__init__", self._on_optimizer, "a step waits for every optimizer"
@@ -100,10 +104,15 @@ class ScriptProgram(Program):
         self.backwards = 0
         self._updates.clear()
         self._has_jumped = skipped > 0
+        self.loaders.jump(skipped)
         self.landmarks.tick += 1 + skipped if self._has_ticked or not self.landmarks.tick else 0
         if self._has_ticked and self._counters:
             self._counters.begin_step(skipped)
             self._skipped_epochs += skipped if self.loaders.shortening else 0
+            self.loops.jump(skipped)
+
+    def note_uneven_loops(self) -> None:
+        self.loops.are_even = False
 
     def seed_for(self, sample: int) -> int:
         return sample
@@ -116,8 +125,17 @@ class ScriptProgram(Program):
         loaders = self.loaders
         progress = Progress(backwards=self.backwards, epoch=loaders.epoch + self._skipped_epochs)
         if found := loaders.horizon():  # It is fixed at first sight: a jump moves only some of the loops.
-            progress.horizon = self._horizons.setdefault(found[0], self.landmarks.tick + found[1])
-        progress.ranges = {Frame(*it.name[:2]): it.real for it in loaders.open.values() if it.kind == "range"}
+            progress.horizon = self._horizons.setdefault(found.loop, self.landmarks.tick + found.ticks_left)
+            self._end_of_epoch = progress.horizon if found.may_go_on else None
+        else:  # The first step of an epoch shows none.
+            lasting = (ticks for loop, ticks in self._horizons.items() if loop in loaders.open)
+            progress.horizon = max(lasting, default=None)
+        if self._end_of_epoch:
+            progress.horizon, progress.may_go_on = self._end_of_epoch, True
+        loops = (it for it in loaders.open.values() if it.kind == "range" or it.name in loaders.trained_on)
+        ranges = {Frame(*name[:2]): it for name, it in loaders.streamed.items() if name in loaders.trained_on}
+        ranges |= {Frame(*it.name[:2]): it.real for it in loops if it.real is not None}
+        progress.ranges, self._ranges = self._ranges | ranges, ranges
         progress.loaders = loaders.end_step(self._has_jumped)
         progress.ticked = self._has_ticked = not loaders.shortening or loaders.epoch != self._epoch_at_tick
         if progress.ticked and self.watches_counters:
@@ -131,8 +149,11 @@ class ScriptProgram(Program):
         if self._counters is None:
             by_epochs = bool(self.loaders.shortening)
             self._counters = Counters([self._models, self._scopes], self.observer.variation, by_epochs)
+            self._counters.wraps = self.landmarks.wraps
             self.landmarks.only_rate = 1 if by_epochs else None
             return
         self._counters.end_step(progress, ticks)
         for site, ahead in self.landmarks.take().items():
             progress.thresholds.setdefault(site, set()).update(ahead)
+        for site, steps in self.loops.epochs_ahead():
+            progress.thresholds.setdefault(site, set()).add(steps)

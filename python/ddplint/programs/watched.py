@@ -31,11 +31,17 @@ class Watch:
     """Takes over once another watched number is mixed in, which may move as fast as this one."""
     overrule: Callable[[bool, float], bool] | None = None
     """Gets the outcome of a test against a limit, and by how much; returns the outcome to give."""
+    gives_way: bool = False
+    """In a sum with another watched number, the other's watch is kept."""
+    on_limit: Callable[[float], None] = _ignore
+    """Also gets each threshold of a `<` or the like, which may be what ends a loop."""
 
-    def report(self, value: float) -> None:
+    def report(self, value: float, is_limit: bool = False) -> None:
         if self.scale and math.isfinite(value):
             for edge in (value, value + 1) if self.discrete else (value,):
                 self.on_threshold((edge - self.offset) / self.scale)
+            if is_limit:
+                self.on_limit((value - self.offset) / self.scale)
 
     def after(self, operation: str, other: float, reflected: bool) -> Watch:
         """The watch of the result of arithmetic with a plain number."""
@@ -91,7 +97,7 @@ def _comparison(name: str) -> Callable[[_Watched, Any], Any]:
     def compare(self: _Watched, other: Any) -> Any:
         outcome = getattr(operator, name)(plain(self), plain(other))
         if isinstance(other, (int, float)):
-            self.watch.report(plain(other))
+            self.watch.report(plain(other), is_limit=name not in ("eq", "ne"))
             if self.watch.overrule and name not in ("eq", "ne"):
                 outcome = self.watch.overrule(bool(outcome), plain(self) - plain(other))
             self.watch.on_outcome(bool(outcome))
@@ -107,7 +113,9 @@ def _arithmetic(name: str, reflected: bool) -> Callable[[_Watched, Any], Any]:
         if not isinstance(other, (int, float)):
             return result
         watch = self.watch
-        if isinstance(other, _Watched) and watch.on_moving_threshold:
+        if watch.gives_way and name == "add" and isinstance(other, _Watched):
+            return watched(result, other.watch.after(name, plain(self), reflected))
+        if isinstance(other, _Watched) and not other.watch.gives_way and watch.on_moving_threshold:
             watch = replace(watch, on_threshold=watch.on_moving_threshold)
         return watched(result, watch.after(name, plain(other), reflected))
 

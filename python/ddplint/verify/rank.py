@@ -142,7 +142,7 @@ class Rank:
             if tensors := [each for each in digests.tensors_of(inputs) if each.numel()]:
                 self.post("batch", digest=digests.combined(*self.states.digest(tensors)))
 
-    def discount(self, operations: int) -> None:
+    def discount(self, operations: int, samples: int) -> None:
         pass
 
     def note(self, gap: Gap) -> None:

@@ -26,7 +26,7 @@ class Variation:
         self.in_step = False
         self.awaits_update = False
         """A backward has ended, and neither an update nor a forward has followed it."""
-        self.forwards = 0
+        self.forwards = self.drawn = self.decided = 0
         self.own_generators: set[int] = set()
         self.plan = Plan()
         self.draws: dict[Frame, Draw] = {}
@@ -50,6 +50,7 @@ class Variation:
     def draw(self, size: int, stream: Callable[[], int], values: int = 0) -> tuple[Draw, Steer | None]:
         """Log a draw at the caller's line; the second result says where to steer it."""
         site = here(1).site
+        self.drawn += 1
         if site not in self.draws:
             self.draws[site] = Draw(here(), stream(), values=values)
         draw = self.draws[site]
@@ -87,6 +88,7 @@ class Variation:
 
     def decide(self, source: str, outcome: bool | None = None) -> Decision:
         site = here(1).site
+        self.decided += 1
         if site not in self.decisions:
             self.decisions[site] = Decision(here(), source)
         if outcome is not None:

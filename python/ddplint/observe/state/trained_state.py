@@ -28,7 +28,7 @@ class TrainedState:
     def __init__(self, wrappers: Wrappers, values: ValueMode, calls: CallMode) -> None:
         self.wrappers, self.world, self.variation = wrappers, wrappers.world, values.variation
         self.replicas = replicas = Replicas(wrappers.recorder.parameters.is_shard)
-        self.updates, self.scales = Updates(replicas, values.hollow), LossScales(replicas)
+        self.updates, self.scales = Updates(replicas), LossScales(replicas)
         values.on_state_write, values.on_gradient_write = (
             replicas.note_write,
             self.updates.note_gradient_write,

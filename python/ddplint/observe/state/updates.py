@@ -14,7 +14,6 @@ from ddplint.observe.state.pieces import NOWHERE, Piece
 from ddplint.observe.state.replicas import Replicas
 from ddplint.observe.untraced import untraced
 from ddplint.observe.values import history, taint
-from ddplint.observe.values.hollow import Hollow, is_hollow
 from ddplint.patches import registry, torch_private
 from ddplint.patches.torch_private import unobserved
 
@@ -56,8 +55,8 @@ class _Inputs:
 
 
 class Updates:
-    def __init__(self, replicas: Replicas, hollow: Hollow) -> None:
-        self.replicas, self.hollow = replicas, hollow
+    def __init__(self, replicas: Replicas) -> None:
+        self.replicas = replicas
         self._inputs: weakref.WeakKeyDictionary[Any, _Inputs] = weakref.WeakKeyDictionary()
         self._gradients = replicas.pieces.new("gradients", "gradients", NOWHERE)
         self._gradient_writes: dict[Frame, tuple[int, Stack]] = {}
@@ -102,27 +101,6 @@ class Updates:
             with unobserved():
                 self._gradient_writes[site] = history.look_up(gradient, facts), here()
 
-    def is_too_large(self, optimizer: Any) -> bool:
-        """To be worth running. All ranks must agree, so a hollow tensor that only one has does not count."""
-        with unobserved():
-            return self.replicas.has_hollow_weights() or any(map(is_hollow, _tensors(optimizer)))
-
-    def leave_out(self, optimizer: Any, closure: Any = None) -> Any:
-        """Stands in for a stock step: each weight changes in a way that follows from what the step reads."""
-        with torch.enable_grad():
-            loss = closure() if closure else None
-        untraced(self._advance, optimizer)
-        return loss
-
-    def _advance(self, optimizer: Any) -> None:
-        with unobserved():
-            for group in optimizer.param_groups:
-                settings = _settings(optimizer, group)
-                for tensor in group["params"] if group.get("lr", 1) else ():
-                    if tensor.grad is not None:
-                        moments = digest_of(optimizer.state.get(tensor))
-                        self.hollow.change(tensor, history.mix(settings, moments, digest_of(tensor.grad)))
-
     def run(self, step: Callable[..., Any], optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         replicas = self.replicas
         closure: Any = kwargs.get("closure", args[0] if args else None)
@@ -153,8 +131,8 @@ class Updates:
         """Returns the tensors that the step is about to update."""
         inputs, add, groups = self._inputs_of(optimizer), self.replicas.add, _watch_groups(optimizer)
         with unobserved():
-            updated = [tensor for tensor in _tensors(optimizer) if tensor.grad is not None]
-            settings = history.mix(*(_settings(optimizer, group) for group in groups))
+            updated = [tensor for tensor in tensors_of(optimizer) if tensor.grad is not None]
+            settings = history.mix(*(settings_of(optimizer, group) for group in groups))
             # The weights show whether the ranks differ. One moment is enough to tell why.
             moments = digest_of(optimizer.state.get(updated[0])) if updated else 0
         changed_at = next((group.changed_at for group in groups if group.changed_at.frames), NOWHERE)
@@ -182,11 +160,11 @@ def digest_of(value: Any) -> int:
     return history.mix(*map(digest_of, value)) if isinstance(value, (list, tuple)) else 0
 
 
-def _settings(optimizer: Any, group: dict[str, Any]) -> int:
+def settings_of(optimizer: Any, group: dict[str, Any]) -> int:
     return digest_of([group.get(name) for name in optimizer.defaults])
 
 
-def _tensors(optimizer: Any) -> list[torch.Tensor]:
+def tensors_of(optimizer: Any) -> list[torch.Tensor]:
     return [tensor for group in optimizer.param_groups for tensor in group["params"]]
 
 

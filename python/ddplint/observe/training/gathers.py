@@ -75,6 +75,10 @@ class Gathers:
         self._is_rescaled = False
         self._used: list[tuple[_Gather, set[Any], Fields]] = []
 
+    @property
+    def is_following(self) -> bool:
+        return bool(self._gathers)
+
     def note_collective(self, call: Call) -> None:
         size = self.world.layout.size
         if (node := current_node()) is not None:

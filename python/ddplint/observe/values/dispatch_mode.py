@@ -11,6 +11,7 @@ import torch
 from ddplint.observe.draws import routes
 from ddplint.observe.draws.torch_draws import TorchDraws
 from ddplint.observe.draws.variation import Variation
+from ddplint.observe.replay.journal import Journal
 from ddplint.observe.sharding import portions
 from ddplint.observe.sites import here
 from ddplint.observe.untraced import untraced
@@ -39,6 +40,7 @@ class ValueMode(DispatchMode):
         self.hollow, self.variation = hollow, variation
         self.draws = TorchDraws(variation)
         self.operations = 0
+        self.journal: Journal | None = None
         self.is_updating = False
         """An optimizer is taking its step."""
         self.on_state_write: Callable[[torch.Tensor, taint.Facts], None] = lambda target, facts: None
@@ -52,6 +54,8 @@ class ValueMode(DispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if self.journal and any(kind is not torch.Tensor for kind in types):
+            self.journal.is_plain = False
         if types and any(map(taint.wraps_tensors, types)):
             return NotImplemented  # The subclass goes first, and this mode then sees what it does inside.
         with no_function_mode():
@@ -129,6 +133,8 @@ class ValueMode(DispatchMode):
         if any(facts.portions for facts in call.known):
             portions.spread(call, fresh)
         self._follow_state(call, fresh)
+        if self.journal:
+            self.journal.note_operator(call, list(map(taint.facts, fresh)), is_draw)
         if fresh and fresh[0].dtype is torch.bool and bits & taint.DATA:
             taint.facts(fresh[0]).subject = _subject_of(call)
         return result

@@ -129,7 +129,7 @@ class Hollow:
             else:
                 target.copy_(self._values(layout_of(target), next(digests), Range.NONNEGATIVE))
         result = rebuild(
-            signature.results, lambda layout: self._make(layout, next(digests), Range.NONNEGATIVE)
+            signature.results, lambda layout: self.make(layout, next(digests), Range.NONNEGATIVE)
         )
         for tensor in (*taint.tensors_in([result]), *call.targets):
             taint.add(tensor, taint.INVENTED)
@@ -148,7 +148,7 @@ class Hollow:
         """Its history follows from that of `like`, and from the digest of whatever else is its `cause`."""
         with unobserved():
             facts = taint.facts(like)
-            tensor = self._make(layout_of(like), history.mix(history.look_up(like, facts), cause), Range.ANY)
+            tensor = self.make(layout_of(like), history.mix(history.look_up(like, facts), cause), Range.ANY)
             taint.facts(tensor).device = facts.device
             return tensor
 
@@ -162,6 +162,16 @@ class Hollow:
             elif tensor.is_floating_point() and tensor.layout is torch.strided:
                 tensor.data.add_(invention.values(tuple(tensor.shape), cause, Range.ANY), alpha=_NUDGE)
             history.note_write(tensor, facts, cause)
+
+    def restate(self, tensor: torch.Tensor, digest: int, within: Range) -> None:
+        """Give an invented tensor the history or the values that `make` would. The caller hides this."""
+        facts = taint.facts(tensor)
+        if facts.hollow:
+            facts.history, facts.place, facts.parts = digest, history.place_of(tensor), None
+        else:
+            tensor.data.copy_(self._values(layout_of(tensor), digest, within))
+            facts.nonnegative = within in NOT_NEGATIVE
+            history.forget_bytes(facts)
 
     def _is_large(self, layout: Layout) -> bool:
         return layout.size > (self.limit if layout.is_floating else INTEGER_LIMIT)
@@ -180,7 +190,7 @@ class Hollow:
             return self._on_invented_inputs(call)
         if uniform is not None:
             return rebuild(
-                layouts, lambda x: self._make(x, ALL_ONE if uniform else ALL_ZERO, Range.NONNEGATIVE)
+                layouts, lambda x: self.make(x, ALL_ONE if uniform else ALL_ZERO, Range.NONNEGATIVE)
             )
         within = invention.range_of(call)
         if type(layouts) is Layout and layouts.is_floating and layouts.size > self.limit:  # The usual case.
@@ -191,7 +201,7 @@ class Hollow:
         if call.reads_hollow and (selected := self._select(call, flat)) is not None:
             return selected
         digests = _one_for_each(history_of(call, signature), len(flat))
-        return rebuild(layouts, lambda layout: self._make(layout, next(digests), within))
+        return rebuild(layouts, lambda layout: self.make(layout, next(digests), within))
 
     def _is_cheap(self, call: Call) -> bool:
         """By a quick bound on the result's size, which spares small models the slow meta kernels."""
@@ -245,7 +255,7 @@ class Hollow:
         for target, layout in zip(targets, layouts, strict=False):
             if target.numel() == 0 and layout.size:
                 device = taint.facts(target).device
-                target.set_(self._make(layout, 0, Range.ANY))
+                target.set_(self.make(layout, 0, Range.ANY))
                 taint.facts(target).device = device
 
     def _select(self, call: Call, flat: list[Layout]) -> Any:
@@ -302,7 +312,7 @@ class Hollow:
         swapped = {id(t): self._allocate(layout_of(t), next(digests), is_nonnegative) for t in large}
         return tree_map(lambda value: swapped.get(id(value), value), result)
 
-    def _make(self, layout: Layout, digest: int, within: Range) -> torch.Tensor:
+    def make(self, layout: Layout, digest: int, within: Range) -> torch.Tensor:
         if self._is_large(layout) or (layout.size > LIMIT and digest not in UNIFORM):
             return self._allocate(layout, digest, within in NOT_NEGATIVE)
         values = self._values(layout, digest, within)

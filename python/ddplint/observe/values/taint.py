@@ -38,9 +38,9 @@ Place = tuple[int, ...]
 
 class Facts:
     __slots__ = (
-        "bits", "copies", "device", "history", "hollow", "is_blank", "is_fixed", "is_freed", "is_gradient",
-        "is_state", "made_at", "nonnegative", "origins", "parts", "place", "portions", "subject", "watch",
-        "written_at",
+        "bits", "born_in", "copies", "device", "history", "hollow", "is_blank", "is_fixed", "is_freed",
+        "is_gradient", "is_state", "made_at", "nonnegative", "origins", "parts", "place", "portions",
+        "subject", "watch", "written_at",
     )  # fmt: skip
 
     def __init__(self) -> None:
@@ -76,6 +76,8 @@ class Facts:
         """Of a tensor that was made with `requires_grad=True`, or that Lightning logged."""
         self.subject: int | None = None
         """Of a truth value that comes from testing data against a limit, a digest of the two."""
+        self.born_in = 0
+        """The serial of the module's call that made it: see `replay/journal.py`."""
         self.history = 0
         """The digest of the view at `place`. These three fields are for `history.py`."""
         self.place: Place = ()

@@ -22,6 +22,8 @@ from differential.scripts.oracle.stillness import wait_until_still
 LOOPBACK = "127.0.0.1"
 # Every rank of every script would otherwise spend seconds on these.
 PRELOADED = ("torch._dynamo", "torch.distributed.checkpoint.state_dict", "torch.distributed.fsdp")
+# Ranks that connect also wait with time limits, as for a host's name. That looks like a hang for a while.
+PATIENCE_WHILE_CONNECTING = 20
 
 
 def host_store(listener):
@@ -48,7 +50,7 @@ def environment(number, nodes, per_node, port):
     }
 
 
-def launch(source, nodes, per_node):
+def launch(source, nodes, per_node, patience=1):
     """Run the script until no rank can go on, and return each rank's record."""
     fork = multiprocessing.get_context("fork")
     with tempfile.TemporaryDirectory() as name, socket.create_server((LOOPBACK, 0)) as listener:
@@ -63,7 +65,7 @@ def launch(source, nodes, per_node):
         try:
             for process in processes:
                 process.start()
-            wait_until_still(lambda: all(stem.with_suffix(".end").exists() for stem in stems))
+            wait_until_still(lambda: all(stem.with_suffix(".end").exists() for stem in stems), patience)
         finally:
             for descendant in psutil.Process().children(recursive=True):
                 with contextlib.suppress(psutil.NoSuchProcess):
@@ -84,6 +86,8 @@ def observe(source, nodes, per_node, reference):
     if "import deepspeed" in source:
         load_deepspeed()
     records = launch(source, nodes, per_node)
+    if not any(referee.first_disagreements(records)) and not all(record.ending for record in records):
+        records = launch(source, nodes, per_node, PATIENCE_WHILE_CONNECTING)
     outcome = referee.failure(records) or referee.silent_fault(records)
     if not outcome and reference:
         outcome = referee.wrong_update(records, launch(reference, nodes, per_node))

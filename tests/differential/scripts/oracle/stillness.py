@@ -45,10 +45,10 @@ def look(processes):
     return threads
 
 
-def stays_still(processes):
+def stays_still(processes, patience):
     """Whether no thread wakes while the pollers have time to deliver all that was sent."""
     before, looks = look(processes), 0
-    while before is not None and looks < STILL_LOOKS:
+    while before is not None and looks < patience * STILL_LOOKS:
         time.sleep(LOOK_SECONDS)
         now = look(processes)
         if now is None or now.keys() != before.keys():
@@ -60,11 +60,11 @@ def stays_still(processes):
     return before is not None
 
 
-def wait_until_still(all_ended):
+def wait_until_still(all_ended, patience=1):
     deadline = time.monotonic() + LIMIT_SECONDS
     known = psutil.Process().children(recursive=True)
     while not all_ended():
-        if stays_still(known):
+        if stays_still(known, patience):
             # Listing the descendants is costly, so new ones are looked for only now.
             known, watched = psutil.Process().children(recursive=True), known
             if set(known) == set(watched):

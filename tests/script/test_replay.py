@@ -1,0 +1,25 @@
+"""A module's call is answered from an earlier one only while it could not go another way."""
+
+from check.running import FIXTURES, results
+from script.running import run
+
+SCRIPT = FIXTURES / "launches" / "replayed.py"
+
+
+def test_whatever_turns_a_block_aside_ends_its_replay(tmp_path):
+    _, report = run("--script-log", tmp_path / "log", SCRIPT, "switches", cwd=tmp_path)
+    assert results(report)[:2] == ["fails", "ok"]
+    spare = {
+        each["name"]: each["gradient"] for each in report["parameters"] if "spare.0.bias" in each["name"]
+    }
+    assert spare.pop("steady.spare.0.bias") == "always"
+    assert list(spare.values()) == ["sometimes"] * 10
+    # Without replay it runs in each of the eight or more steps, on both ranks.
+    assert 0 < (tmp_path / "log").read_text().count("the steady block ran") <= 8
+
+
+def test_a_late_gradient_of_a_gradient_is_really_computed(tmp_path):
+    _, report = run(SCRIPT, "penalty", cwd=tmp_path)
+    assert results(report)[0] == "fails"
+    left_out = [each["name"] for each in report["parameters"] if each["gradient"] != "always"]
+    assert left_out == ["late.8.spare.2.bias"]

@@ -139,7 +139,7 @@ class Loops:
                 self._landings[inner.name] = landing
 
     def epochs_ahead(self) -> Iterator[tuple[Frame, int]]:
-        """In how many steps each epoch begins that a test singles out. Such a jump must not leave one out."""
+        """In how many steps each epoch begins that a test singles out. No jump must pass over one."""
         if nest := self._nest():
             inner, batches, outer, epochs = nest
             for site, number in self._tested[outer.name]:

@@ -59,7 +59,7 @@ class Numbering:
         return math.ceil((number - self._expected) / self.numbers.step)
 
     def move(self, rounds: int) -> tuple[int, int]:
-        """From where its last round left it. Returns how often that passes its end, and the rounds left over."""
+        """From where its last round left it. Returns how often that passes its end, and what is left."""
         target = self._expected + rounds * self.numbers.step
         if target != plain(self.value):
             self.value = target

@@ -80,6 +80,12 @@ class _Watched:
 class WatchedInt(_Watched, int):
     __hash__ = int.__hash__
 
+    def __and__(self, other: Any) -> Any:
+        """`step & (step - 1)` is 0 at each power of two, and `step & 1023` at each multiple of one."""
+        if self.watch.counts and isinstance(other, int):
+            self.watch.report(1 << other.bit_length())
+        return plain(self) & plain(other)
+
 
 class WatchedFloat(_Watched, float):
     __hash__ = float.__hash__

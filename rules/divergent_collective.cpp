@@ -73,6 +73,16 @@ std::string advise(const Graph &graph, const Failure &failure, bool sizes_differ
          "multiplied by 0; for inputs of uneven length use Join";
 }
 
+/// A loop whose length differs by rank, which puts the ranks out of step from then on.
+const Choice *unequalLoop(const Graph &graph, const Failure &failure) {
+  for (const std::vector<Id> &steps : llvm::reverse(failure.witness))
+    for (const Choice &choice : graph.steps[steps[failure.rank]].choices)
+      if (choice.source == Choice::Source::rank && choice.evidence == Choice::Evidence::proven &&
+          choice.site != kNone)
+        return &choice;
+  return nullptr;
+}
+
 /// A rank that left a round of the loop early comes to its end sooner, and only then do they clash.
 Diagnosis blameLoop(Evidence &evidence, const Failure &failure, const Condition &loop,
                     Diagnosis diagnosis) {
@@ -154,6 +164,15 @@ std::optional<Diagnosis> divergentCollective(Evidence &evidence, const Symptom &
     diagnosis.help =
         "give the same parameters a gradient on every rank, or leave optimize_ddp at its default";
   }
+  const bool is_out_of_step = condition.kind == Branch::Kind::loop || condition.cause == nullptr ||
+                              condition.cause->source == Choice::Source::step;
+  const auto lineOf = [&](Id stack) {
+    const Frame *site = siteOf(graph, stack);
+    return site != nullptr ? std::pair(site->file, site->line) : std::pair(kNone, 0);
+  };
+  if (const Choice *loop = is_out_of_step ? unequalLoop(graph, failure) : nullptr;
+      loop != nullptr && lineOf(loop->site) != lineOf(condition.branch))
+    diagnosis.notes.push_back({loop->site, "the length of this differs by rank"});
   // Its all-reduces pair up across steps, so the ranks can come to the end of an even loop apart.
   if (has_cause && condition.kind == Branch::Kind::loop)
     return compiled == graph.wrappers.end()

@@ -12,6 +12,7 @@ from ddplint.explore.protocol import Gap
 from ddplint.patches import (
     compiling,
     fsdp,
+    generation,
     gpus,
     hub,
     packages,
@@ -59,3 +60,4 @@ def leave_weights_out() -> None:
     """Pretrained models are built from their configuration, and large tensors are not read from files."""
     weight_files.install()
     pretrained.install(_note)
+    generation.install(_note)

@@ -78,7 +78,9 @@ class _Changes:
         """What each tick adds, if that can be carried on."""
         changes = [value - before for before, value in self.last]
         if self.is_whole and self.is_one_way:
-            return self.total / self.ticks
+            # One tick may have held many steps, as when it waited for an optimizer that is no longer used.
+            is_steady = len(changes) == 2 and changes[0] == changes[1] and not by_epochs
+            return changes[0] if is_steady else self.total / self.ticks
         if self.is_whole:  # As for the epochs without an improvement, which can always go on.
             return 1 if by_epochs and changes[-1] == 1 else None
         return changes[0] if len(changes) == 2 and math.isclose(*changes, rel_tol=1e-6) else None
@@ -93,7 +95,7 @@ class _Changes:
 class Counters:
     def __init__(self, roots: list[Any], variation: Variation, by_epochs: bool = False) -> None:
         self.roots, self.variation, self.by_epochs = roots, variation, by_epochs
-        self.has_schedule = False
+        self.has_schedule = self._has_jumped = False
         self.wraps: dict[str, tuple[int, int]] = {}
         """See `Landmarks.wraps`."""
         self._thresholds: set[tuple[str, float, Frame]] = set()
@@ -135,6 +137,7 @@ class Counters:
         self._saved = self  # So that the copies do not form a chain.
         self._saved = copy.copy(self)
         self._before, self._changes = dict(self._before), dict(self._changes)
+        self._has_jumped = skipped_steps > 0
         if skipped_steps:
             self._jump_unwatched(skipped_steps)
         self._thresholds, self._limits, self._moving = set(), set(), (self._moving[1], set())
@@ -188,7 +191,8 @@ class Counters:
         now, watched_paths = self._numbers(), self._rates().keys()
         for path, value in now.items():
             before = self._before.get(path, value)
-            if value != before or path in self._changes:
+            # After a jump, a number that is worked out from others has moved by more than a tick's worth.
+            if (value != before or path in self._changes) and not self._has_jumped:
                 changes = self._changes.get(path) or _Changes(is_late=path in self._older)
                 self._changes[path] = changes.after(before, value, ticks)
             self.has_schedule |= value != before

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+import statistics
 import sys
 import threading
 import weakref
@@ -53,6 +54,7 @@ class Loaders:
         """Those that had served a batch, and were still open, at a backward."""
         self.depths: Counter[LoaderName] = Counter()
         """How many items a step takes from each loop that moves on in every step."""
+        self._last_counts: dict[LoaderName, tuple[int, ...]] = {}
         self.streamed: dict[LoaderName, int] = {}
         """How many items each loop of unknown length had, when it last ended."""
         self.costly_batches: dict[LoaderName, Any] = {}
@@ -228,7 +230,11 @@ class Loaders:
                 facts.batches_per_step = count if facts.steps <= 2 else facts.batches_per_step
         for name in latest.keys() & self.trained_on:
             if self._streaks[name] >= STEPS_OF_BATCH_LOOP - 1:
-                self.depths[name] = max(self.depths[name], self._fetched[name])
+                counts = self._last_counts[name] = (
+                    *self._last_counts.get(name, ())[-2:],
+                    self._fetched[name],
+                )
+                self.depths[name] = statistics.median_high(counts)  # An epoch's last step may be partial.
         self._fetched.clear()
         self._latest.clear()
         return self.facts

@@ -18,8 +18,8 @@ constexpr std::size_t kMinDifferentBatches = 3;
 bool goAlike(Batches first, Batches second) {
   const std::size_t length = std::min(first.size(), second.size());
   first = first.first(length);
-  return std::set(first.begin(), first.end()).size() >= kMinDifferentBatches &&
-         std::equal(first.begin(), first.end(), second.begin());
+  return std::equal(first.begin(), first.end(), second.begin()) &&
+         std::set(first.begin(), first.end()).size() >= kMinDifferentBatches;
 }
 
 bool beginsAgain(const RankAccount &rank) {

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -39,3 +40,24 @@ def test_lightning_with_manual_optimization_needs_the_search(tmp_path):
     assert (code, results(report)) == (1, ["fails", "ok", "fails"])
     assert report["verdicts"]["default"]["failures"] == ["unfinished_reduction"]
     assert "ddp_find_unused_parameters_true" in report["findings"][0]["help"]
+
+
+GENERATES = """
+import torch, torch.distributed as dist
+from transformers import GPT2Config, GPT2LMHeadModel
+
+dist.init_process_group("gloo")
+net = GPT2LMHeadModel(GPT2Config(vocab_size=8, n_embd=4, n_layer=1, n_head=1))
+model = torch.nn.parallel.DistributedDataParallel(net)
+tokens = torch.ones(1, 2, dtype=torch.long)
+model(tokens, labels=tokens).loss.backward()
+print(f"tokens: {net.generate(tokens, max_new_tokens=1000 + dist.get_rank()).shape[1]}")
+"""
+
+
+def test_a_long_generation_is_cut_short_and_ranks_that_differ_still_do(tmp_path):
+    (tmp_path / "train.py").write_text(GENERATES)
+    code, _ = run("--script-log", "log", "train.py", cwd=tmp_path)
+    lengths = re.findall(r"tokens: (\d+)", (tmp_path / "log").read_text())
+    assert code == 0
+    assert sorted(map(int, lengths)) == [7, 10]

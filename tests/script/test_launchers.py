@@ -92,3 +92,24 @@ def test_options_of_srun_within_four_nodes(options, nodes, tasks, gpus):
         tasks,
         gpus,
     ]
+
+
+STARTS_ITS_OTHER_RANKS = """\
+import os, subprocess, sys, torch
+if "LOCAL_RANK" not in os.environ:
+    os.environ.update(LOCAL_RANK="0", WORLD_SIZE="3")
+    for rank in "12":  # As Lightning does. The copy reads the rank, so ddplint's ranks all come here.
+        variables = os.environ.copy() | {"LOCAL_RANK": rank}
+        subprocess.run([sys.executable, "-c", "print('a real', 'rank')"], env=variables)
+torch.distributed.init_process_group("gloo", rank=int(os.environ["LOCAL_RANK"]), world_size=3)
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
+model(torch.ones(2)).sum().backward()
+print("trained")
+"""
+
+
+def test_no_rank_really_starts_the_others(tmp_path):
+    (tmp_path / "train.py").write_text(STARTS_ITS_OTHER_RANKS)
+    code, report = run("--script-log", "log", "--", "python", "train.py", cwd=tmp_path)
+    log = (tmp_path / "log").read_text()
+    assert (code, log.count("trained"), log.count("a real rank")) == (0, 3, 0), report

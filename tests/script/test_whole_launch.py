@@ -119,3 +119,24 @@ def test_a_second_launch_is_checked_with_the_files_of_the_first(command, tmp_pat
     code, report = run("--", "sh", "-c", command, cwd=tmp_path)
     assert (code, report["coverage"]["launch"]) == (1, 2)
     assert shown_lines(report["findings"][0])[0].endswith("# second")
+
+
+QUEUE = """
+import torch, torch.distributed as dist
+
+dist.init_process_group("gloo")
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
+optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+queue, position = torch.zeros(4096, 2), 0
+for step in range(100_000):
+    model(torch.randn(4, 2)).sum().backward()
+    optimizer.step()
+    queue[position : position + 4] = torch.ones(4, 2)
+    position = (position + 4) % 4096
+"""
+
+
+def test_a_position_in_a_queue_wraps_in_a_jump(tmp_path):
+    (tmp_path / "train.py").write_text(QUEUE)
+    code, report = run("train.py", cwd=tmp_path)
+    assert (code, results(report)[0], report["coverage"]["ended"]) == (0, "ok", True)

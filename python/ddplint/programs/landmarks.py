@@ -47,8 +47,9 @@ class Landmarks:
             if len(members) <= MAX_MEMBERS:
                 numbers = [int(each) for each in members if isinstance(each, Integral)]
                 self._note(int(item), numbers)
-                for number in numbers if isinstance(item, WatchedInt) and item.watch.counts else ():
-                    item.watch.report(number)  # type: ignore[attr-defined]
+                if isinstance(item, WatchedInt) and item.watch.counts:
+                    for number in numbers:
+                        item.watch.report(number)
             if isinstance(container, range):
                 return int(item) in container  # A watched one would be compared with each member.
         return item in container

@@ -37,6 +37,7 @@ class ScriptProgram(Program):
         self.loaders = Loaders(self)
         self.loops, self.landmarks = Loops(self.loaders), Landmarks()
         self._horizons: dict[Any, int] = {}
+        self._jumped_loops: set[Any] = set()
         self._ranges: dict[Frame, int] = {}
         self._end_of_epoch: int | None = None
         """Of the first, where nothing tells how many there are."""
@@ -105,6 +106,7 @@ class ScriptProgram(Program):
         self._updates.clear()
         self._has_jumped = skipped > 0
         self.loaders.jump(skipped)
+        self._jumped_loops.update(self._horizons if skipped else ())
         self.landmarks.tick += 1 + skipped if self._has_ticked or not self.landmarks.tick else 0
         if self._has_ticked and self._counters:
             self._counters.begin_step(skipped)
@@ -124,14 +126,7 @@ class ScriptProgram(Program):
     def end_step(self) -> Progress:
         loaders = self.loaders
         progress = Progress(backwards=self.backwards, epoch=loaders.epoch + self._skipped_epochs)
-        if found := loaders.horizon():  # It is fixed at first sight: a jump moves only some of the loops.
-            progress.horizon = self._horizons.setdefault(found.loop, self.landmarks.tick + found.ticks_left)
-            self._end_of_epoch = progress.horizon if found.may_go_on else None
-        else:  # The first step of an epoch shows none.
-            lasting = (ticks for loop, ticks in self._horizons.items() if loop in loaders.open)
-            progress.horizon = max(lasting, default=None)
-        if self._end_of_epoch:
-            progress.horizon, progress.may_go_on = self._end_of_epoch, True
+        self._find_horizon(progress)
         loops = (it for it in loaders.open.values() if it.kind == "range" or it.name in loaders.trained_on)
         ranges = {Frame(*name[:2]): it for name, it in loaders.streamed.items() if name in loaders.trained_on}
         ranges |= {Frame(*it.name[:2]): it.real for it in loops if it.real is not None}
@@ -142,6 +137,24 @@ class ScriptProgram(Program):
             self._read_counters(progress, loaders.epoch - self._epoch_at_tick if loaders.shortening else 1)
             self._epoch_at_tick = loaders.epoch
         return progress
+
+    def _find_horizon(self, progress: Progress) -> None:
+        """It is fixed before the loop's first jump, which moves only some of the loops."""
+        if found := self.loaders.horizon():
+            known, tick = self._horizons.get(found.loop), self.landmarks.tick
+            # The first sight may have been of a tick that held many steps.
+            is_far_short = (
+                known and found.loop not in self._jumped_loops and known - tick < found.ticks_left // 2
+            )
+            if known is None or (is_far_short and not found.may_go_on):
+                self._horizons[found.loop] = tick + found.ticks_left
+            progress.horizon = self._horizons[found.loop]
+            self._end_of_epoch = progress.horizon if found.may_go_on else None
+        else:  # The first step of an epoch shows none.
+            lasting = (tick for loop, tick in self._horizons.items() if loop in self.loaders.open)
+            progress.horizon = max(lasting, default=None)
+        if self._end_of_epoch:
+            progress.horizon, progress.may_go_on = self._end_of_epoch, True
 
     def _read_counters(self, progress: Progress, ticks: int) -> None:
         self._scopes.clear()

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import nn
@@ -25,7 +25,7 @@ from ddplint.patches import torch_private
 
 MIN_ELEMENTS = 1024
 """A smaller result, such as a loss or a router's scores, may be read closely."""
-Source = int | torch.Tensor
+Source: TypeAlias = int | torch.Tensor
 """A position among the call's tensors, or a tensor that outlives the call."""
 
 

@@ -14,8 +14,9 @@ import operator
 import re
 import sys
 import types
+import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any
 
 import torch
@@ -30,7 +31,7 @@ _UNCHANGING = (
     type(None), int, float, complex, str, bytes, range, slice, frozenset, enum.Enum, re.Pattern,
     torch.dtype, torch.device, torch.layout, torch.memory_format, torch.finfo, torch.iinfo, type(...),
 )  # fmt: skip
-_SHARED_WITH_OTHER_PROCESSES = ("multiprocessing", "ctypes")
+_KEEPING_STATE_OUTSIDE_PYTHON = ("multiprocessing", "ctypes", "torch.jit")
 _MODULE_FIELDS = frozenset(vars(nn.Module()))
 _ALWAYS_READ = {"forward", "__call__", "__wrapped__"}
 
@@ -47,6 +48,8 @@ class Surroundings:
         self._dicts: list[dict[Any, Any]] = []
         self._sequences: list[Iterable[Any]] = []
         self._getters: list[Callable[[], Any]] = []
+        self._tables: list[Sized] = []
+        """Of classes and modules, which may gain a name that is asked for with a default."""
         self._tensors: list[torch.Tensor] = []
         pending: list[Any] = [module, *torch_private.hooks_of_all_modules()]
         for code, variables in entered.items():
@@ -71,7 +74,12 @@ class Surroundings:
         return [*itertools.chain.from_iterable(contents), *(get() for get in self._getters)]
 
     def _present_forms(self) -> list[Any]:
-        return [(tensor.requires_grad, tensor.shape, tensor.dtype) for tensor in self._tensors]
+        forms = ((tensor.requires_grad, tensor.shape, tensor.dtype) for tensor in self._tensors)
+        return [*forms, *map(len, self._tables)]
+
+    def _watch_table(self, table: Any) -> list[Any]:
+        self._tables.append(table)
+        return self._watch_names(table, self._names)
 
     def _watch_names(self, table: Any, names: Iterable[str]) -> list[Any]:
         present = [name for name in names if name in table]
@@ -86,14 +94,15 @@ class Surroundings:
             self._tensors.append(value)
             return ()
         if isinstance(value, (dict, list, tuple, set, deque)):
-            return self._watch_container(value)
+            own: Iterable[Any] = () if _is_of_machinery(type(value)) else self._watch_instance(value)
+            return [*self._watch_container(value), *own]
         if isinstance(value, types.FunctionType):
             return self._watch_function(value)
         if isinstance(value, types.ModuleType):
             is_own = not is_machinery(vars(value).get("__file__") or "<built-in>")
-            return self._watch_names(vars(value), self._names) if is_own else ()
+            return self._watch_table(vars(value)) if is_own else ()
         if isinstance(value, type):
-            own = () if _is_of_machinery(value) else self._watch_names(vars(value), self._names)
+            own = () if _is_of_machinery(value) else self._watch_table(vars(value))
             return [*own, *value.__bases__]
         if isinstance(value, contextvars.ContextVar):
             self._getters.append(functools.partial(value.get, None))
@@ -120,7 +129,7 @@ class Surroundings:
 
     def _watch_instance(self, value: Any) -> Iterable[Any]:
         kind = type(value)
-        if isinstance(value, Iterator) or kind.__module__.startswith(_SHARED_WITH_OTHER_PROCESSES):
+        if isinstance(value, Iterator) or kind.__module__.startswith(_KEEPING_STATE_OUTSIDE_PYTHON):
             raise Opaque
         if kind.__module__.startswith("ddplint."):
             return ()
@@ -132,7 +141,7 @@ class Surroundings:
             self._dicts.append(fields := vars(value))
             names = self._names_of_modules if isinstance(value, nn.Module) else self._names
             found += (item for name, item in fields.items() if name in names)
-        elif not (slots or callable(value) or kind is object or hasattr(kind, "__get__")):
+        elif not (slots or isinstance(value, tuple) or kind is object or hasattr(kind, "__get__")):
             raise Opaque
         return found
 
@@ -149,6 +158,7 @@ def _names_in(code: types.CodeType) -> frozenset[str]:
     return frozenset((code.co_name, *code.co_names, *filter(str.isidentifier, strings)))
 
 
+@functools.cache
 def _is_of_machinery(kind: type) -> bool:
     module = sys.modules.get(kind.__module__)
     return module is not None and is_machinery(vars(module).get("__file__") or "<built-in>")
@@ -166,6 +176,8 @@ def _parts_of_callable(value: Any) -> tuple[Any, ...] | None:
         return value.__self__, value.__func__
     if isinstance(value, types.BuiltinMethodType):  # As `losses.append` is, once it has a name of its own.
         return (value.__self__,)
+    if isinstance(value, weakref.ref):
+        return (value(),)
     if isinstance(value, functools.partial):
         return value.func, value.args, value.keywords
     if isinstance(value, (staticmethod, classmethod)):

@@ -1,6 +1,7 @@
 """Kernels that need a GPU are left out, and gradient flows as it would."""
 
 import subprocess
+import sys
 import sysconfig
 
 from script.running import SCRIPTS, run
@@ -26,3 +27,17 @@ def test_triton_extensions_operators_xformers_and_fused_optimizers(tmp_path):
     idle = [each["name"] for each in report["parameters"] if each["gradient"] != "always"]
     assert idle == ["0.norm.shift", "1.norm.shift"], report["verdicts"]
     assert any("kernels that need a GPU" in caveat["message"] for caveat in report["caveats"])
+
+
+LISTS_PACKAGES = """
+from importlib import metadata
+from ddplint.patches import packages
+packages.install(print)
+import flash_attn
+(provider,) = metadata.packages_distributions()["flash_attn"]
+assert metadata.version(provider) == metadata.version("flash-attn") == flash_attn.__version__
+"""
+
+
+def test_the_stand_in_for_flash_attention_has_a_distribution():
+    subprocess.run([sys.executable, "-c", LISTS_PACKAGES], check=True)

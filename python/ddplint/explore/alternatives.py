@@ -164,8 +164,7 @@ class Alternatives:
             if [record.state for record in records] == [record.state for record in step.records]:
                 self.writer.add(records, step.before, step.after, step.number, trial)
             else:
-                if not _only_reads_clock(trial, records, step.records):
-                    self._follow(step, trial, records)
+                self._follow(step, trial, records)
                 can_undo = False
         # A fork costs more than a small step, so one is reused while its steps leave nothing behind.
         stateless = not any(r.changed_state or r.progress.has_schedule for r in (*records, *step.records))
@@ -177,7 +176,8 @@ class Alternatives:
 
     def _follow(self, step: NaturalStep, trial: Trial, records: list[Record]) -> None:
         before = step.before
-        for later in range(STEPS_AFTER_CHANGE + 1):
+        further = 1 if _only_reads_clock(trial, records, step.records) else STEPS_AFTER_CHANGE
+        for later in range(further + 1):
             if later:
                 records = self.run(Trial(sample=trial.sample))
             if later and (error := first_error(records)):
@@ -205,7 +205,7 @@ def first_error(records: list[Record]) -> Error | None:
 
 
 def _only_reads_clock(trial: Trial, records: list[Record], natural: list[Record]) -> bool:
-    """As for a log. A later test of the time reads the clock itself, and gets a trial of its own."""
+    """As for a log. The next step may still test that reading, but a later one takes its own."""
     clocks = {source.site for source in trials.sources(records, "clock")}
     is_clock = bool(trial.steers) and all(source.site in clocks for source, _ in trial.steers)
     are_alike = all(a.trail.values == b.trail.values for a, b in zip(records, natural, strict=True))

@@ -290,8 +290,5 @@ def _leaves_parameter_out(record: Record) -> bool:
     strict = [each for each in record.wrappers.values() if each.get("setting") == "default"]
     wanted = {key for each in strict if "strategy" not in each for key in each["parameters"]}
     is_whole_step = len(record.wrappers) == 1 and record.progress.backwards
-    return bool(is_whole_step and wanted.difference(filter(_is_key, record.execution["nodes"])))
-
-
-def _is_key(node: object) -> bool:
-    return isinstance(node, ParameterKey)
+    reached = {node for node in record.execution["nodes"] if isinstance(node, ParameterKey)}
+    return bool(is_whole_step and wanted - reached)

@@ -89,14 +89,8 @@ class Steering:
 
 def _compared(records: list[Record]) -> set[Frame]:
     tests = (each for record in records for each in record.decisions.values() if each.outcomes)
-    draws = (item for record in records for item in record.draws.items())
-    return {stack.site for test in tests for stack in test.draws} | {
-        site for site, d in draws if d.thresholds
-    }
-
-
-def _is_blended(draw: Draw) -> bool:
-    return draw.blended_escapes == draw.escapes
+    limited = {site for record in records for site, draw in record.draws.items() if draw.thresholds}
+    return limited | {stack.site for test in tests for stack in test.draws}
 
 
 def paths_of(records: list[Record]) -> list[object]:

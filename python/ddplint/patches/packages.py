@@ -12,13 +12,16 @@ from typing import Any
 
 from ddplint.patches import flash_attention, quantized, xformers
 
+_LISTED_FLASH_ATTENTION = "flash_attn_stand_in"
+"""transformers raises unless some distribution provides it, and would prefer it under its real name."""
+
 
 class _Distribution(importlib.metadata.Distribution):
-    def __init__(self, name: str, version: str) -> None:
-        self._text = f"Name: {name}\nVersion: {version}\n"
+    def __init__(self, name: str, package: str, version: str) -> None:
+        self._files = {"METADATA": f"Name: {name}\nVersion: {version}\n", "top_level.txt": package}
 
     def read_text(self, filename: str) -> str | None:
-        return self._text if filename == "METADATA" else None
+        return self._files.get(filename)
 
     def locate_file(self, path: Any) -> Any:
         return Path(path)
@@ -40,7 +43,11 @@ class _Packages(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def find_distributions(self, context: Any) -> Iterator[_Distribution]:
         name = (context.name or "").replace("-", "_")
         if name in self._modules:
-            yield _Distribution(name, self._modules[name]["__version__"])
+            yield _Distribution(name, name, self._modules[name]["__version__"])
+        elif name in ("", _LISTED_FLASH_ATTENTION):
+            yield _Distribution(
+                _LISTED_FLASH_ATTENTION, "flash_attn", self._modules["flash_attn"]["__version__"]
+            )
 
 
 def install(note: Callable[[str], None]) -> None:

@@ -37,11 +37,8 @@ class StockSteps:
             if is_large and not is_first:  # It has its state, and nothing to compute.
                 return self._advance(optimizer)
             are_ordinary = all(map(_is_ordinary, tensors))
-            if (
-                are_ordinary
-                and not is_large
-                and not any(is_hollow(t.grad) for t in tensors if t.grad is not None)
-            ):
+            has_hollow_gradients = any(is_hollow(each.grad) for each in tensors if each.grad is not None)
+            if are_ordinary and not (is_large or has_hollow_gradients):
                 step()
                 return _note_unseen_step(optimizer, tensors)
         if are_ordinary and is_large and not optimizer.state:

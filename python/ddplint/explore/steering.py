@@ -93,6 +93,10 @@ def _compared(records: list[Record]) -> set[Frame]:
     return limited | {stack.site for test in tests for stack in test.draws}
 
 
+def _is_blended(draw: Draw) -> bool:
+    return draw.blended_escapes == draw.escapes
+
+
 def paths_of(records: list[Record]) -> list[object]:
     """Of each rank: the lines that it took, the parameters that it used and what it sent."""
     return [

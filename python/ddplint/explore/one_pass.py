@@ -73,6 +73,7 @@ class Pass:
         """The steps that the snapshot has yet to run; None without a snapshot."""
         self._repeats_until = 0
         self._signatures: set[onset.Signature] = set()
+        self._trained: set[onset.Signature] = set()
         self._previewed = writer.step_count
         self._announce("the start")
 
@@ -140,9 +141,10 @@ class Pass:
             if any(decision.invented for record in records for decision in record.decisions.values()):
                 self._ask_for_real_weights(records[0].hollow_elements)
             self.writer.owners = self.ranks.owners()
+        epoch_before = self.last.records[0].progress.epoch if self.last else 0
         before = self.last.after if self.last else self.writer.starts
         self.last = NaturalStep(number, skipped, records, before, self.writer.new_states())
-        self._find_onset(self.last)
+        self._find_onset(self.last, is_new_epoch=records[0].progress.epoch != epoch_before)
         self.writer.add(records, before, self.last.after, number, Trial())
         self.writer.training.add(records, number, self.by_epochs)
         return self.last
@@ -215,13 +217,18 @@ class Pass:
             self._since_snapshot = []
             yield
 
-    def _find_onset(self, step: NaturalStep) -> None:
+    def _find_onset(self, step: NaturalStep, is_new_epoch: bool) -> None:
         signature = onset.signature_of(step.records)
         decisions = (each for record in step.records for each in record.decisions.values())
         # Random branches would make every step a new one.
         is_new = signature not in self._signatures and all(each.source != "chance" for each in decisions)
         self._signatures.add(signature)
         can_go_back = self._since_snapshot is not None and not self.by_epochs
+        # The end of an epoch or of the script is new too. If the same parameters train, that is all it is.
+        trained = onset.parameters_of(signature)
+        if is_new_epoch or any(record.is_last for record in step.records):
+            is_new &= trained not in self._trained and any(trained)
+        self._trained.add(trained)
         if is_new and can_go_back and self.schedule.is_probing and step.skipped:
             with self._back_before_step():
                 onset.find(self.alternatives, step)

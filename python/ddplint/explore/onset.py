@@ -25,6 +25,10 @@ def signature_of(records: list[Record]) -> Signature:
     )
 
 
+def parameters_of(signature: Signature) -> Signature:
+    return tuple(parameters for parameters, _ in signature)
+
+
 def find(alternatives: Alternatives, step: NaturalStep) -> None:
     """The ranks must be as they were before `step`. Adds the first step that differs to the graph."""
     ranks, writer = alternatives.ranks, alternatives.writer

@@ -28,7 +28,8 @@ CHEAP_TICK = 1_000
 MAX_THRESHOLDS, MAX_CHEAP_THRESHOLDS = 48, 192
 PROBE_OPERATIONS, MAX_PROBES = 10_000, 32
 """Probes find the schedules whose counter was lost from sight, as in `exp(-step / 10)`."""
-ENDLESS_HORIZON = 1_000_000
+ENDLESS_HORIZON, MAX_FAR_PROBES = 1_000_000, 6
+"""Past a first epoch, if their number is not known. Each of these probes ends one, with its validation."""
 MAX_LOOPS = 64
 """How many loops, one after another, are each followed to their end."""
 RETRY_EFFORT = 5
@@ -87,8 +88,10 @@ class Schedule:
             self._follow_new_loop(horizon)
             self._plan_jumps(progress, None if is_open else horizon, is_cheap=usual < CHEAP_TICK)
             if self.tick + 1 not in self._wanted and has_schedule and self.caution.probes:
-                is_past = is_open and self.tick >= (horizon or 0)
-                self._plan_probes(self._far_end(usual) if is_past else horizon, usual)
+                if is_open and self.tick >= (horizon or 0):
+                    self._plan_probes(self._far_end(usual), usual, MAX_FAR_PROBES)
+                else:
+                    self._plan_probes(horizon, usual, MAX_PROBES)
 
         ahead = (self._wanted | self._probes) - self.caution.avoided
         upcoming = min((tick for tick in ahead if tick > self.tick), default=None)
@@ -154,14 +157,14 @@ class Schedule:
                 # The counter holds the threshold as the next tick begins, and has passed it in the one after.
                 self._wanted.update(range(tick - 1, tick + 4) if is_cheap else range(tick + 1, tick + 3))
 
-    def _plan_probes(self, horizon: int | None, usual: int) -> None:
+    def _plan_probes(self, horizon: int | None, usual: int, most: int) -> None:
         """Half at growing distances, and half evenly spread. The last is at the end."""
         end = horizon or max(self._wanted if max(self._wanted) > self.tick else {0})
         end = end or (0 if self.has_jumped else ENDLESS_HORIZON)
         if end <= max(self._probed_until, self.tick) or self.gap:
             return
         self._probed_until, distance = end, end - self.tick
-        count = min(PROBE_OPERATIONS // max(usual, 1), MAX_PROBES) // 2 + 1
+        count = min(PROBE_OPERATIONS // max(usual, 1), most) // 2 + 1
         for part in (index / count for index in range(1, count + 1)):
             self._probes |= {self.tick + round(distance**part), self.tick + round(distance * part)}
 

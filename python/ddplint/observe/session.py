@@ -48,7 +48,7 @@ from ddplint.programs.program import Program
 from ddplint.world.devices import devices
 from ddplint.world.simulated import SimulatedWorld
 
-CALLS_PER_OPERATION, OPERATIONS_PER_PARAMETER = 5, 3
+CALLS_PER_OPERATION, OPERATIONS_PER_PARAMETER = 2, 3
 MAX_LOADING = 2_000
 """Of one batch. The first also pays for the look ahead."""
 

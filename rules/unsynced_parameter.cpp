@@ -23,6 +23,16 @@ Diagnosis changed(const Graph &graph, const ParameterChange &change, Id paramete
   return diagnosis;
 }
 
+bool isReducedByHand(const Graph &graph, Id parameter) {
+  const auto reduces = [&](const Event &event) {
+    const auto *write = std::get_if<GradientWrite>(&event);
+    return write != nullptr && write->value == GradientWrite::Value::agreed &&
+           llvm::is_contained(write->parameters, parameter);
+  };
+  return llvm::any_of(graph.executions,
+                      [&](const Execution &each) { return llvm::any_of(each.events, reduces); });
+}
+
 } // namespace
 
 std::optional<Diagnosis> unsyncedParameter(Evidence &evidence, const Symptom &symptom) {
@@ -70,7 +80,7 @@ void unwrappedParameter(Evidence &evidence, Setting setting, const Warn &warn) {
     return;
   for (Id id = 0; id < std::ssize(graph.parameters); ++id)
     if (graph.parameters[id].owner == Parameter::Owner::outside &&
-        evidence.analysis.usage.gradient[id] != Gradient::never)
+        evidence.analysis.usage.gradient[id] != Gradient::never && !isReducedByHand(graph, id))
       if (const auto diagnosis =
               unsyncedParameter(evidence, {.setting = setting, .culprit = Culprit{id}}))
         warn(*diagnosis, id);

@@ -61,6 +61,27 @@ def test_what_only_looks_alike_is_clean(tmp_path):
     assert (code, findings_of(report)) == (0, [])
 
 
+REDUCED_BY_HAND = """
+import torch, torch.distributed as dist
+
+dist.init_process_group("gloo")
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
+scale = torch.nn.Parameter(torch.ones(()))
+optimizer = torch.optim.SGD([*model.parameters(), scale], lr=0.1)
+for _ in range(3):
+    (model(torch.randn(2, 2)) * scale).sum().backward()
+    dist.all_reduce(scale.grad)
+    optimizer.step()
+    optimizer.zero_grad()
+"""
+
+
+def test_a_parameter_outside_the_model_may_be_reduced_by_hand(tmp_path):
+    (tmp_path / "train.py").write_text(REDUCED_BY_HAND)
+    code, report = run("train.py", cwd=tmp_path)
+    assert code == 0, report["findings"]
+
+
 def test_the_fix_adds_a_sampler_and_its_set_epoch(tmp_path):
     script = tmp_path / "train.py"
     script.write_text(examples_of("duplicated-samples")[0])

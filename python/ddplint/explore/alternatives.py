@@ -41,7 +41,7 @@ class Tried:
 
     steered: set[Frame] = field(default_factory=set)
     inert: set[Frame] = field(default_factory=set)
-    """Draws that nothing was compared with, and whose ends changed no path."""
+    """Draws that nothing was compared with, and whose ends changed no parameter or collective."""
     resampled: int = 0
     """What resamples have cost."""
     forced: set[Frame] = field(default_factory=set)

@@ -60,7 +60,8 @@ class Steering:
     def note(self, trial: Trial, records: list[Record]) -> None:
         """Learn from a trial's records, of which a failed one has none."""
         reached = self._sources(records)
-        if paths_of(records) != self._paths:
+        # Other lines alone do not count: a cache of sizes takes them.
+        if [path[1:] for path in paths_of(records)] != [path[1:] for path in self._paths]:
             self.inert -= {source.site for source, _ in trial.steers}
         for source, steer in trial.steers if trial in self._shared else ():
             draw = reached.get(source)
@@ -97,7 +98,7 @@ def _is_blended(draw: Draw) -> bool:
     return draw.blended_escapes == draw.escapes
 
 
-def paths_of(records: list[Record]) -> list[object]:
+def paths_of(records: list[Record]) -> list[tuple[object, ...]]:
     """Of each rank: the lines that it took, the parameters that it used and what it sent."""
     return [
         (

@@ -49,6 +49,8 @@ from ddplint.world.devices import devices
 from ddplint.world.simulated import SimulatedWorld
 
 CALLS_PER_OPERATION, OPERATIONS_PER_PARAMETER = 2, 3
+DEAR_ACCUMULATION = 10_000
+"""In operators, for the micro-batches so far."""
 MAX_LOADING = 2_000
 """Of one batch. The first also pays for the look ahead."""
 
@@ -191,8 +193,11 @@ class Session:
 
     def _on_call(self, call: Any, wrapper: Any, args: Any, kwargs: Any) -> Any:
         self._on_forward(wrapper.module)
-        # The middle of a deep accumulation is left out where nothing will be judged by it.
-        is_early = self.program.backwards >= 2 and (not self._steps or self._pause_after is not None)
+        # The middle of a deep accumulation is left out where nothing will be judged by it, or it is dear.
+        is_dear = not wrapper.require_backward_grad_sync and self.values.operations > DEAR_ACCUMULATION
+        is_early = self.program.backwards >= 2 and (
+            not self._steps or self._pause_after is not None or is_dear
+        )
         return self.repeats.forward(call, wrapper, args, kwargs, is_early and not self.program.has_own_steps)
 
     def _note_eval_mode(self, model: nn.Module) -> None:

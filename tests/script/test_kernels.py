@@ -41,3 +41,20 @@ assert metadata.version(provider) == metadata.version("flash-attn") == flash_att
 
 def test_the_stand_in_for_flash_attention_has_a_distribution():
     subprocess.run([sys.executable, "-c", LISTS_PACKAGES], check=True)
+
+
+HALF_WEIGHTS = """
+import torch
+
+torch.distributed.init_process_group("gloo")
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4))
+frozen = torch.nn.Sequential(torch.nn.LayerNorm(4), torch.nn.GroupNorm(2, 4)).half().requires_grad_(False)
+with torch.autocast("cuda"):
+    model(frozen(torch.randn(2, 4))).sum().backward()
+"""
+
+
+def test_norms_take_mixed_types_under_autocast_as_on_a_gpu(tmp_path):
+    (tmp_path / "train.py").write_text(HALF_WEIGHTS)
+    code, report = run("train.py", cwd=tmp_path)
+    assert code == 0, report

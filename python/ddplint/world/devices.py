@@ -25,6 +25,8 @@ FACTORIES = {
 }  # fmt: skip
 TRANSFERS = {"to", "cuda", "cpu", "type", "type_as", "pin_memory", "_parse_to", "device"}
 _DRAWS = {"rand", "randn", "randint", "randperm", "normal", "rand_like", "randn_like", "randint_like"}
+_WIDENED = {"layer_norm", "group_norm"}
+"""CUDA's autocast runs these in float32. The CPU's leaves them alone, and they then refuse mixed types."""
 _GPU_STREAM = 0x5EED
 """A GPU's generator gives other numbers than the CPU's for one seed."""
 
@@ -129,6 +131,8 @@ class Devices:
         if name == "device":
             place = taint.facts(args[0]).device if args[0].is_cpu else None
             return func(*args) if place is None else self.spell(place)
+        if name in _WIDENED:
+            return _call_widened(func, args, kwargs)
         if name == "pin_memory":
             return args[0]
         is_named, place = False, None
@@ -165,6 +169,15 @@ class Devices:
         return result
 
 
+def _call_widened(func: Any, args: Any, kwargs: Any) -> Any:
+    def widen(value: Any) -> Any:
+        return value.float() if isinstance(value, torch.Tensor) else value
+
+    if len({tensor.dtype for tensor in taint.tensors_in((*args, *kwargs.values()))}) == 1:
+        return func(*args, **kwargs)
+    return func(*map(widen, args), **{name: widen(value) for name, value in kwargs.items()})
+
+
 def _placed(result: torch.Tensor, place: int | None, source: Any) -> torch.Tensor:
     facts = taint.facts(result)
     # Where the source's place is not known, `cpu()` must not make the source itself count as the host's.
@@ -198,6 +211,8 @@ def name_of(func: Any) -> str:
 
 
 def concerns(name: str, kwargs: Any) -> bool:
+    if name in _WIDENED:
+        return torch.is_autocast_enabled("cpu")
     return name in TRANSFERS or name in FACTORIES or "device" in kwargs
 
 

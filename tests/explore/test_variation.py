@@ -57,7 +57,7 @@ def test_blended_draws_share_their_trials_until_one_changes_a_path(blended, chan
     assert sizes.count(1) == alone
 
 
-@pytest.mark.parametrize(("cost", "distinct"), [(1, 64), (100, 11), (5_000, 4)])
+@pytest.mark.parametrize(("cost", "distinct"), [(1, 64), (40, 11), (5_000, 4)])
 def test_costly_samples_stand_for_the_rest_of_their_batch(cost, distinct):
     observer = SimpleNamespace(operations=0)
 

@@ -24,7 +24,7 @@ NAME = ("train.py", 1, "Rows")
 
 def make_loaders(is_training):
     observer = SimpleNamespace(variation=Variation(print), operations=0, collectives=0)
-    observer.discount, observer.note = lambda operations: None, lambda gap: None
+    observer.discount, observer.note = lambda operations, samples: None, lambda gap: None
     return Loaders(SimpleNamespace(observer=observer, is_training=is_training, forward_depth=0))
 
 

@@ -49,7 +49,7 @@ class Schedule:
     def __init__(self, has_end: bool, ranks: int, caution: Caution, by_epochs: bool = False) -> None:
         self.has_end, self.caution = has_end, caution
         self.tick = 0
-        self.has_jumped = self.is_probing = False
+        self.has_jumped = self.is_probing = self.is_cheap = False
         self.is_worth_walking = True
         self.gap: Gap | None = None
         self._whole_run = caution.effort * WHOLE_RUN_OPERATIONS // ranks
@@ -86,7 +86,8 @@ class Schedule:
             self._wanted.add(self.tick + 1)
         if not is_walking:
             self._follow_new_loop(horizon)
-            self._plan_jumps(progress, None if is_open else horizon, is_cheap=usual < CHEAP_TICK)
+            self.is_cheap = usual < CHEAP_TICK
+            self._plan_jumps(progress, None if is_open else horizon, self.is_cheap)
             if self.tick + 1 not in self._wanted and has_schedule and self.caution.probes:
                 if is_open and self.tick >= (horizon or 0):
                     self._plan_probes(self._far_end(usual), usual, MAX_FAR_PROBES)

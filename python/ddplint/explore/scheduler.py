@@ -147,7 +147,9 @@ class _Passes:
             begun = done.last.records[0].progress.epoch + 1
             coverage["epochs"] = max(coverage["epochs"], begun - (not done.has_ended))
         if not done.by_epochs and done.has_ended and done.last and self.writer.unproven_step:
-            overshoot = done.last.skipped if done.schedule.is_probing else 0
+            # Cheap steps are run on both sides of a threshold, so the last that trained is at the end.
+            is_past_end = done.schedule.is_probing or done.schedule.is_cheap
+            overshoot = done.last.skipped if is_past_end else 0
             self._last_trained = done.last.number - overshoot - 1
         elif done.by_epochs and self._last_trained and len(self.shortening) == 1 and self._steps_in_epoch:
             # Its steps are limited, so there are more shortened epochs than real ones.

@@ -1,0 +1,20 @@
+# LLaMA-Factory's job. Paths start in the folder of the made-up data.
+model_name_or_path: smol
+stage: sft
+do_train: true
+finetuning_type: lora
+lora_target: all
+dataset: made
+dataset_dir: instructions
+template: default
+cutoff_len: 2048
+output_dir: out
+logging_steps: 10
+save_steps: 500
+per_device_train_batch_size: 1
+gradient_accumulation_steps: 8
+learning_rate: 1.0e-4
+num_train_epochs: 3.0
+lr_scheduler_type: cosine
+bf16: true
+report_to: none

@@ -214,8 +214,7 @@ const Choice *findCause(const Graph &graph, const Variation &variation, const St
       continue;
     const bool differs = ownOutcomes(source, groups) != std::array{false, false};
     const bool is_clock = choice->source == Choice::Source::clock;
-    const bool is_loop_length = choice->source == Choice::Source::rank &&
-                                choice->evidence == Choice::Evidence::proven && differs;
+    const bool is_loop_length = isLoopLength(*choice) && differs;
     const bool is_steered =
         beginsWithSteer(graph, source, groups, 0) || beginsWithSteer(graph, source, groups, 1);
     const int distance = linesAbove(graph, source.site, target);
@@ -345,6 +344,10 @@ const Condition &ConditionFinder::find(const std::vector<Id> &these, const std::
   if (condition.branch == kNone && condition.cause != nullptr)
     condition.branch = condition.cause->site;
   return condition;
+}
+
+bool isLoopLength(const Choice &choice) {
+  return choice.source == Choice::Source::rank && choice.evidence == Choice::Evidence::proven;
 }
 
 std::string describe(const Condition &condition) {

@@ -30,6 +30,9 @@ private:
   std::map<std::tuple<Id, Id, std::vector<Id>, std::vector<Id>>, Condition> found_;
 };
 
+/// Whether it stands for a loop whose length differs by rank.
+bool isLoopLength(const Choice &choice);
+
 /// Such as "depends on a random draw: about 1 step in 4".
 std::string describe(const Condition &condition);
 

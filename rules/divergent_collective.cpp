@@ -77,8 +77,7 @@ std::string advise(const Graph &graph, const Failure &failure, bool sizes_differ
 const Choice *unequalLoop(const Graph &graph, const Failure &failure) {
   for (const std::vector<Id> &steps : llvm::reverse(failure.witness))
     for (const Choice &choice : graph.steps[steps[failure.rank]].choices)
-      if (choice.source == Choice::Source::rank && choice.evidence == Choice::Evidence::proven &&
-          choice.site != kNone)
+      if (isLoopLength(choice) && choice.site != kNone)
         return &choice;
   return nullptr;
 }

@@ -23,14 +23,24 @@ Diagnosis changed(const Graph &graph, const ParameterChange &change, Id paramete
   return diagnosis;
 }
 
+/// In every step that updates it.
 bool isReducedByHand(const Graph &graph, Id parameter) {
   const auto reduces = [&](const Event &event) {
     const auto *write = std::get_if<GradientWrite>(&event);
     return write != nullptr && write->value == GradientWrite::Value::agreed &&
            llvm::is_contained(write->parameters, parameter);
   };
-  return llvm::any_of(graph.executions,
-                      [&](const Execution &each) { return llvm::any_of(each.events, reduces); });
+  const auto updates = [&](const Event &event) {
+    const auto *update = std::get_if<Update>(&event);
+    return update != nullptr && llvm::is_contained(update->parameters, parameter);
+  };
+  bool is_reduced = false;
+  for (const Execution &execution : graph.executions)
+    if (llvm::any_of(execution.events, reduces))
+      is_reduced = true;
+    else if (llvm::any_of(execution.events, updates))
+      return false;
+  return is_reduced;
 }
 
 } // namespace

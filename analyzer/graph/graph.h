@@ -72,6 +72,8 @@ struct World {
   /// Those that were run, in ascending order. Each of the others is taken to do as one of these.
   /// Wherever the graph or the engine speaks of a rank, it means a position in this list.
   std::vector<int> ranks{0, 1};
+  /// An evaluation of one of these lengths had a round more than others where it was cut short.
+  std::vector<std::int64_t> longer_evaluations;
 };
 
 /// How far a script was followed.

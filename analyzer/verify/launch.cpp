@@ -35,6 +35,7 @@ Json runJson(const RunPlan &run) {
                             {"odd_batches", odd_batches}});
   return {{"target", run.target},
           {"short_epochs", short_epochs},
+          {"longer_evaluations", run.world.longer_evaluations},
           {"kind", run.kind},
           {"setting", name(run.setting)},
           {"strategy", name(run.strategy)},

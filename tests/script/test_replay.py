@@ -23,3 +23,9 @@ def test_a_late_gradient_of_a_gradient_is_really_computed(tmp_path):
     assert results(report)[0] == "fails"
     left_out = [each["name"] for each in report["parameters"] if each["gradient"] != "always"]
     assert left_out == ["late.8.spare.2.bias"]
+
+
+def test_a_weight_that_changes_before_the_backward_raises_in_a_replayed_call_too(tmp_path):
+    code, report = run(SCRIPT, "in_place", cwd=tmp_path)
+    assert code != 0
+    assert "modified by an inplace operation" in str(report)

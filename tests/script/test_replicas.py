@@ -62,3 +62,28 @@ def test_real_ranks_agree(faults, outcome, tmp_path):
     assert [finding["rule"] for finding in faults_in(report)] == ["skipped-update"] * len(faults)
     assert (seen["outcome"], seen["status"]) == (outcome, "confirmed")
     assert ("body.0.weight" in seen["parted"]) == bool(faults)
+
+
+LAST_ROUND = """
+import sys, torch, torch.distributed as dist
+
+dist.init_process_group("gloo")
+net = torch.nn.Linear(4, 2)
+model = torch.nn.parallel.DistributedDataParallel(net)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+for epoch in range(3):
+    for x in torch.randn(4, 2, 4):
+        model(x).sum().backward()
+        optimizer.step()
+    if epoch == 2 and dist.get_rank() == 0 and sys.argv[1] == "inside":
+        net.weight.data.clamp_(-0.1, 0.1)
+if dist.get_rank() == 0 and sys.argv[1] == "after":
+    net.weight.data.mul_(0.5)
+"""
+
+
+@pytest.mark.parametrize(("place", "rules"), [("inside", ["divergent-write"]), ("after", [])])
+def test_a_write_in_the_last_round_parts_the_ranks_and_one_after_training_does_not(place, rules, tmp_path):
+    (tmp_path / "train.py").write_text(LAST_ROUND)
+    _, report = run("train.py", place, cwd=tmp_path)
+    assert [finding["rule"] for finding in faults_in(report)] == rules

@@ -38,6 +38,7 @@ def test_the_end_of_an_epoch_is_crossed_whatever_the_loop_iterates(kind, fault, 
         ("derived", 15_111, "fails"),
         ("while_epochs", 15_111, "fails"),
         ("while_epochs", 23_000, "ok"),
+        ("while_patient", 15_111, "fails"),
         pytest.param("derived", 23_000, "ok", marks=pytest.mark.slow),
         pytest.param("while_steps", 15_111, "fails", marks=pytest.mark.slow),
         pytest.param("while_steps", 23_000, "ok", marks=pytest.mark.slow),
@@ -51,6 +52,31 @@ def test_a_late_step_is_visited_if_the_launch_gets_so_far(loop, step, result, tm
     else:
         assert report["verdicts"]["default"]["step"] == step + 2
         assert shown_lines(report["findings"][0])[0].endswith("# late")
+
+
+@pytest.mark.parametrize(
+    ("fault", "result"), [("batches", "fails"), ("stream", "fails"), ("samples", "fails"), ("none", "ok")]
+)
+def test_a_validation_that_is_cut_short_still_differs_by_rank(fault, result, tmp_path):
+    _, report = run(LAUNCHES / "evaluations.py", fault, cwd=tmp_path)
+    assert results(report)[0] == result
+
+
+HELPER = """
+import os, subprocess, sys, torch, torch.distributed as dist
+
+dist.init_process_group("gloo")
+asked = subprocess.run([sys.executable, "-c", "print(4)"], env=dict(os.environ), capture_output=True)
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(int(asked.stdout), 2))
+for _ in range(3):
+    model(torch.ones(4)).sum().backward()
+"""
+
+
+def test_a_helper_that_any_rank_starts_really_runs(tmp_path):
+    (tmp_path / "train.py").write_text(HELPER)
+    code, report = run("train.py", cwd=tmp_path)
+    assert (code, results(report)[0]) == (0, "ok")
 
 
 @pytest.mark.slow

@@ -132,6 +132,7 @@ class Pass:
         if self.ranks.has_lost_step:
             self.gap = Gap("budget", f"one rank waits while others take more than {MAX_STEPS_AHEAD} steps")
             return None
+        self._keep_evaluations_apart(records)
         if (error := first_error(records)) and not self._record_errors(records):
             self._note_failure(error, number, records[0].hollow_elements)
             return None
@@ -148,6 +149,16 @@ class Pass:
         self.writer.add(records, before, self.last.after, number, Trial())
         self.writer.training.add(records, number, self.by_epochs)
         return self.last
+
+    def _keep_evaluations_apart(self, records: list[Record]) -> None:
+        """Cut to one length, loops that really differ would hide a hang."""
+        for name in records[0].progress.evaluations:
+            every = {each.progress.evaluations.get(name) for each in records}
+            rounds = [each for each in every if each]
+            if len(rounds) > 1 and len({each.kept for each in rounds}) == 1:
+                longest = max(rounds).real
+                if longest not in self.writer.layout.longer_evaluations:
+                    raise Restart(longer_evaluations=(longest,))
 
     def _hold_if_unproven(self, number: int) -> None:
         progress = self.last.records[0].progress if self.last else Progress()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from ddplint.explore.trails import Trail
@@ -45,6 +45,8 @@ class Layout:
     """Whether the script trains with no wrapper at all; None until a backward has come before any."""
     replays: bool = True
     """Whether a module's call may be answered from an earlier one."""
+    longer_evaluations: tuple[int, ...] = ()
+    """An evaluation of one of these lengths gets a round more when it is cut, to tell it from another."""
 
     @property
     def is_alone(self) -> bool:
@@ -63,9 +65,10 @@ class Restart(Exception):
     real_weights: bool = False
     by_hand: bool | None = None
     replays: bool = True
+    longer_evaluations: tuple[int, ...] = ()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Restart, (self.ranks, self.size, self.real_weights, self.by_hand, self.replays)
+        return Restart, astuple(self)
 
 
 @dataclass(frozen=True)
@@ -115,6 +118,13 @@ class ShortEpoch:
 
 
 Shortening = dict[LoaderName, ShortEpoch]
+
+
+class Rounds(NamedTuple):
+    """Of a loop that does not train: how many it really has, and how many were run."""
+
+    real: int
+    kept: int
 
 
 @dataclass(frozen=True)
@@ -230,6 +240,7 @@ class Progress:
     ranges: dict[Frame, int] = field(default_factory=dict)
     """The length of each loop over a range or over batches that the step began or ended in."""
     loaders: dict[LoaderName, LoaderFacts] = field(default_factory=dict)
+    evaluations: dict[LoaderName, Rounds] = field(default_factory=dict)
     backwards: int = 0
 
 

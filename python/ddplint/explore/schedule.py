@@ -6,12 +6,14 @@ seconds, so that the same job always gets the same report.
 
 from __future__ import annotations
 
+import ast
 import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ddplint.explore.protocol import Gap, Progress
+from ddplint.observe.branches import conditionals_in
 from ddplint.observe.sites import Frame, Stack, is_library
 
 MIN_TICKS, FIRST_TICKS = 3, 16
@@ -127,9 +129,9 @@ class Schedule:
         return ENDLESS_HORIZON if usual < CHEAP_TICK else max(self._wanted)
 
     @property
-    def last_limit_of_library(self) -> int:
-        """Among epochs, the most that a framework's trainer would run."""
-        ticks = (max(known, default=0) for site, known in self._thresholds.items() if is_library(site.file))
+    def last_limit(self) -> int:
+        """Among epochs, the most that a `while` loop or a framework's trainer would run."""
+        ticks = (max(known, default=0) for site, known in self._thresholds.items() if _may_end_loop(site))
         return max(ticks, default=0)
 
     def _follow_new_loop(self, horizon: int | None) -> None:
@@ -168,6 +170,13 @@ class Schedule:
         count = min(PROBE_OPERATIONS // max(usual, 1), most) // 2 + 1
         for part in (index / count for index in range(1, count + 1)):
             self._probes |= {self.tick + round(distance**part), self.tick + round(distance * part)}
+
+
+def _may_end_loop(site: Frame) -> bool:
+    if is_library(site.file):
+        return True
+    found = conditionals_in(site.file).get(site.line)
+    return found is not None and isinstance(found[0], ast.While)
 
 
 def _recurs(known: list[int], tick: int, times: int) -> bool:

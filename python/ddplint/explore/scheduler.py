@@ -7,7 +7,6 @@ a few batches. A pass that raises after a jump is run again, around that jump.
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import math
 import os
 from typing import NamedTuple
@@ -86,7 +85,8 @@ def _widened(layout: Layout, restart: Restart) -> Layout:
     ranks = tuple(sorted(rank for rank in {*layout.ranks, *restart.ranks} if rank < size))
     by_hand = layout.by_hand if restart.by_hand is None else restart.by_hand
     replays = layout.replays and restart.replays
-    return dataclasses.replace(layout, size=size, ranks=ranks, by_hand=by_hand, replays=replays)
+    longer = layout.longer_evaluations + restart.longer_evaluations
+    return Layout(size, layout.ranks_per_node, ranks, by_hand, replays, longer)
 
 
 class _Passes:
@@ -132,7 +132,7 @@ class _Passes:
         if not (done.by_epochs and self._steps_in_epoch and (done.has_ended or done.has_failed)):
             return math.inf
         # A made-up metric may have stopped it early.
-        epochs = max(self.writer.coverage["epochs"], done.schedule.last_limit_of_library, 1)
+        epochs = max(self.writer.coverage["epochs"], done.schedule.last_limit, 1)
         return epochs * self._steps_in_epoch + 1
 
     @property

@@ -25,11 +25,18 @@ MAX_STEPS_APART = 3
 class Trail:
     """One rank's, for one step."""
 
+    is_closing: bool = False
+    """The script has ended. Its last values compare only with those of ranks that have ended too."""
     values: list[Value] = field(default_factory=list)
     stacks: list[Stack] = field(default_factory=list)
     """One for each value."""
     pieces: dict[str, dict[str, Any]] = field(default_factory=dict)
     """By key, the graph's entries for those that the rank has not described before."""
+
+
+def _without_ends(trail: Trail) -> Trail:
+    kept = [pair for pair in zip(trail.values, trail.stacks, strict=True) if pair[0][1] != "end"]
+    return Trail(values=[value for value, _ in kept], stacks=[stack for _, stack in kept])
 
 
 class Trails:
@@ -47,6 +54,8 @@ class Trails:
 
     def add(self, trails: list[Trail], steps: list[int], number: int) -> None:
         """`steps` are the ids of the ranks' steps in the graph."""
+        if not all(trail.is_closing for trail in trails):
+            trails = [_without_ends(trail) if trail.is_closing else trail for trail in trails]
         if all(trail.values == trails[0].values for trail in trails):
             return
         courses: dict[str, dict[int, list[Value]]] = defaultdict(lambda: defaultdict(list))

@@ -67,6 +67,7 @@ class RecordedScript(ScriptProcess):
                 print(result.graph, file=graphs)
             self._end_launch(result.has_ended)
         self.program.loaders.shortening = result.shortening
+        self.program.loaders.evaluations.longer = result.layout.longer_evaluations
         self.seed_as(result.layout.ranks[result.position])
         return result
 

@@ -139,6 +139,10 @@ class Session:
     def collectives(self) -> int:
         return self.world.backend.recorded
 
+    @property
+    def has_hollow_weights(self) -> bool:
+        return bool(self.hollow.elements)
+
     def note(self, gap: Gap) -> None:
         self.recorder.note(gap)
 

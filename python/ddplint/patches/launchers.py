@@ -44,8 +44,9 @@ def install(world: World, finish: Callable[[None], None]) -> None:
         variables = kwargs.get("env") or {}
         is_other_rank = any(variables.get(name, "0") != "0" for name in _RANK_VARIABLES)
         # The ranks may have been forked just as the script was about to start them.
-        is_same_program = not isinstance(args, (str, os.PathLike)) and list(args)[:1] == [sys.executable]
-        if is_other_rank and (world.rank in (None, 0) or is_same_program):  # The explorer runs them.
+        if is_other_rank and (
+            world.rank in (None, 0) or _starts_this_program(args)
+        ):  # The explorer runs them.
             args, rest, kwargs = ["true"], (), {}
         elif world.rank is None:
             os.environ[origin.VARIABLE] = origin.of_child()
@@ -59,6 +60,15 @@ def install(world: World, finish: Callable[[None], None]) -> None:
     registry.replace("torch.multiprocessing:start_processes", spawn, reason)
     registry.wrap("subprocess:Popen.__init__", start_subprocess, reason)
     clusters.install(world)
+
+
+def _starts_this_program(command: Any) -> bool:
+    """Any other is a helper, which has the rank's variables only because it was given them all."""
+    if isinstance(command, (str, bytes, os.PathLike)):
+        return False
+    module = getattr(getattr(sys.modules["__main__"], "__spec__", None), "name", None)
+    file = os.path.basename(sys.argv[0])
+    return any(word == module or os.path.basename(word) == file for word in map(os.fsdecode, command))
 
 
 def _start(world: World, command: list[str]) -> None:

@@ -141,6 +141,19 @@ def node_class_of(function: Any) -> type:
     return function._backward_cls
 
 
+def saved_by(node: Any) -> list[torch.Tensor]:
+    """Raises RuntimeError if one has been changed in place since."""
+    held = (getattr(node, name) for name in _names_of_saved(node.__class__))
+    return [each for each in tree_leaves(list(held)) if isinstance(each, torch.Tensor)]
+
+
+@functools.cache
+def _names_of_saved(kind: type) -> list[str]:
+    if issubclass(kind, CustomFunctionNode):
+        return ["saved_tensors"]
+    return [name.removeprefix("_raw") for name in dir(kind) if name.startswith("_raw_saved_")]
+
+
 def gives_sparse_gradient(node: Any) -> bool:
     return getattr(node, "_saved_sparse", False)
 
@@ -332,6 +345,12 @@ def result_of_collective(operator: Any, args: Any, work: Any) -> Any:
 
 def remove_reducer_hooks(wrapper: Any) -> None:
     wrapper._remove_autograd_hooks()
+
+
+def batches_loaded(iterator: Any) -> int | None:
+    """None unless it is torch's iterator over a dataset that is no stream."""
+    is_indexed = getattr(iterator, "_dataset_kind", None) == torch.utils.data.dataloader._DatasetKind.Map
+    return iterator._num_yielded if is_indexed else None
 
 
 def sampler_of(iterator: Any) -> Iterator[Any]:

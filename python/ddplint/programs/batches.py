@@ -28,7 +28,7 @@ MAX_DEPTH = 5
 COSTLY_BATCH_OPERATIONS = 400
 """Once a batch takes this many operators to load, as dozens of images do, what was loaded is reused."""
 MIN_SAMPLES = 4
-REUSED = Gap("stand_in", "loading is costly, so a few samples stood for the others")
+REUSED = Gap("not_reached", "loading is costly, so a few samples stood for the others")
 
 
 def load_samples(dataset: Any, indices: Any, observer: Observer, is_costly: bool) -> tuple[list[Any], bool]:

@@ -18,7 +18,7 @@ from ddplint.observe import outputs
 from ddplint.observe.sites import Frame, Stack, is_user_code
 from ddplint.observe.values import taint
 from ddplint.patches.torch_private import unobserved
-from ddplint.programs import batches
+from ddplint.programs import batches, evaluations
 from ddplint.programs.numbering import Numbering
 
 if TYPE_CHECKING:
@@ -49,6 +49,7 @@ class Epoch:
         self._loaders, self._source, self._rest = loaders, source, source
         self.numbering = source if isinstance(source, Numbering) else None
         self._stop_at: int | None = None
+        self._is_evaluation = False
         self._work = 0, 0, 0
         loaders.open[self.serial] = self
 
@@ -112,6 +113,9 @@ class Epoch:
         is_cut = is_jumped_over or (self._stop_at is not None and self.served >= self._stop_at)
         if is_cut and not _expects_more(caller):
             raise StopIteration
+        is_last_kept = self._is_evaluation and self.served + 1 == self._stop_at and not _expects_more(caller)
+        if is_last_kept and self.served and evaluations.go_to_last_batch(self._source, self.real or 0):
+            return next(self._source)
         return next(self._rest)
 
     def count(self, taken_ahead: int = 0) -> None:
@@ -128,13 +132,16 @@ class Epoch:
         if is_new and (not short or short.odd_batches or not self.real):
             seen, is_all = batches.look_ahead(self._rest, loaders.observer)
             self.real = len(seen) if is_all else self.real
-        if self.real is None and (is_new or loaders.shortening):
+        if self.real is None and (is_new or loaders.shortening or not is_training):
             self.count(len(seen))
         if is_new:
             loaders.facts[self.name] = LoaderFacts(
                 self.real, batches.odd_positions(seen), is_pulled=is_pulled, is_uncounted=self.real is None
             )
         self._stop_at = loaders.cut_at(self.name, self.real)
+        self._is_evaluation = not (is_training or short)
+        if self._is_evaluation and self.real is not None:
+            loaders.evaluations.note(self.name, self.real, self._stop_at or self.real)
         if short and (self._stop_at or 0) < (self.real or sys.maxsize):
             # Each odd batch goes last in a step, where DDP reduces. All ranks move the same positions.
             for step, position in enumerate(short.odd_batches, 2):
@@ -172,8 +179,9 @@ class Epoch:
             return
         cost, left = self._work[0] - before[0], (self._stop_at or self.real) - self.served
         is_aside = not torch.is_grad_enabled() or (loaders.backwards and self.name not in loaders.trained_on)
-        if is_aside and cost >= IDLE_ROUND_OPERATIONS and cost * left > IDLE_LOOP_OPERATIONS and left > 2:
-            kept = 1 + left % 2  # Ranks whose lengths differ by one still differ.
+        if is_aside and cost >= IDLE_ROUND_OPERATIONS and cost * left > IDLE_LOOP_OPERATIONS and left > 3:
+            kept = loaders.evaluations.kept(self.real, least=1, residues=2)
+            loaders.evaluations.note(self.name, self.real, self.served + kept)
             if self.is_loader:
                 self._stop_at = self.served + kept
             else:

@@ -8,7 +8,6 @@ from __future__ import annotations
 import ast
 import bisect
 import builtins
-import functools
 import io
 import operator
 import re
@@ -27,7 +26,6 @@ _ROLE = rf"{_RANK}|(?<![a-z])(main|master|chief|primary|leader|global_zero)(?![a
 _ABOUT_TRAINING = re.compile(rb"backward|optim|rank|epoch|step", re.IGNORECASE)
 """Other files are left alone, since walking a syntax tree is slow."""
 _WORTH_A_LOOK = re.compile(rf"\bin\b|%|now\(|{_ROLE}".encode(), re.IGNORECASE)
-_DERIVED_STEP = re.compile(rb"\b(e|ep|\w*epoch)\b( ?- ?1\))? ?\*[^*]|[^*]\* ?\(?([\w.]*epoch|ep|e)\b")
 _READS_BYTECODE = re.compile("jit|numba|vectorize")
 
 
@@ -75,16 +73,6 @@ def install() -> None:
     reason = "the script's loops and tests get hooks"
     registry.wrap("importlib.machinery:SourceFileLoader.get_code", get_code, reason)
     registry.wrap("runpy:_get_code_from_file", get_script, reason)
-
-
-def derives_step_from_epoch() -> bool:
-    """Whether any of them has something like `epoch * len(loader) + index`."""
-    return any(map(_has_derived_step, _sources))
-
-
-@functools.cache
-def _has_derived_step(source: bytes) -> bool:
-    return bool(_DERIVED_STEP.search(source))
 
 
 def switch_off() -> None:

@@ -21,13 +21,10 @@ from ddplint.observe.sites import here
 from ddplint.patches import registry, torch_private
 from ddplint.programs import batches
 from ddplint.programs.epochs import Epoch, Kind
+from ddplint.programs.evaluations import Evaluations
 from ddplint.programs.program import Program
 
 STEPS_IN_EPOCH = 2
-BATCHES_IN_EVALUATION, EVALUATION_RESIDUES = 2, 4
-"""An evaluation keeps its length modulo the second figure, so that ranks that differ still differ."""
-UNSHORTENED_EVALUATION, STOPPED_EVALUATION = 64, 8
-"""The first pass leaves lengths alone, but a longer loop without gradients stops after the second figure."""
 STEPS_OF_BATCH_LOOP = 3
 """A `for` loop that moves on in so many steps in a row is over batches, and not over epochs."""
 RECOUNTED_BATCHES, COUNTED_EPOCHS = 2_000, 4
@@ -47,6 +44,7 @@ class Loaders:
     def __init__(self, program: Program) -> None:
         self.program, self.observer = program, program.observer
         self.shortening: Shortening = {}
+        self.evaluations = Evaluations()
         self.epoch, self.backwards = -1, 0
         self.has_optimizer = False
         self.facts: dict[LoaderName, LoaderFacts] = {}
@@ -140,8 +138,7 @@ class Loaders:
         if not self.shortening:
             return real
         if (short := self.shortening.get(name)) is None:
-            in_evaluation = BATCHES_IN_EVALUATION + real % EVALUATION_RESIDUES
-            return min(real, in_evaluation) if self.program.is_training else real
+            return self.evaluations.in_short_epoch(real) if self.program.is_training else real
         depth, least = short.batches_per_step, short.real_length or real
         wanted = (STEPS_IN_EPOCH + len(short.odd_batches)) * depth + least % depth
         # A small surplus is kept as it is. So is the residue of any other, as of a loader of the same name.
@@ -150,8 +147,10 @@ class Loaders:
 
     def cut_at(self, name: LoaderName, real: int | None) -> int | None:
         if not self.shortening:
-            is_long = not torch.is_grad_enabled() and (real is None or real > UNSHORTENED_EVALUATION)
-            return STOPPED_EVALUATION + (real or 0) % 8 if is_long else None
+            if torch.is_grad_enabled():
+                return None
+            kept = self.evaluations.in_whole_epoch(real, is_small=not self.observer.has_hollow_weights)
+            return None if kept == real else kept
         short = self.shortening.get(name)
         return self.short_length(name, real if real is not None else (short and short.real_length) or 1 << 30)
 

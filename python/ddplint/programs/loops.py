@@ -22,7 +22,6 @@ from torch.utils.data import DataLoader
 from ddplint.explore.protocol import LoaderName
 from ddplint.observe.sites import Frame, describe, here, is_machinery, is_user_code
 from ddplint.programs.epochs import Epoch
-from ddplint.programs.instrument import derives_step_from_epoch
 from ddplint.programs.loaders import Loaders
 from ddplint.programs.members import file_of
 from ddplint.programs.numbering import ENDLESS, Numbering, numbering_of
@@ -53,6 +52,8 @@ class Loops:
         self.are_even = True
         """Each has one length on all ranks."""
         self._tested: dict[LoaderName, set[tuple[Frame, float]]] = defaultdict(set)
+        self._multiplied: set[LoaderName] = set()
+        """The ranges whose number may go into a step, as in `epoch * len(loader) + index`."""
         self._landings: dict[LoaderName, int] = {}
         """The round at which a loop is to begin next."""
         self._enumerated: Sized | None = None
@@ -105,8 +106,11 @@ class Loops:
             if isinstance(iterable, itertools.count):
                 return numbering
         if isinstance(iterable, range):
-            if numbering and self._carries():
-                numbering.watch = Watch(functools.partial(self._note_test, name), counts=True, gives_way=True)
+            if numbering and self._carries() and not self._is_inside_batch_loop():
+                tested, multiplied = (
+                    functools.partial(each, name) for each in (self._note_test, self._note_factor)
+                )
+                numbering.watch = Watch(tested, counts=True, gives_way=True, on_factor=multiplied)
             return Epoch(self.loaders, name, len(iterable[:ENDLESS]), numbering or iter(iterable), "range")
         inner = numbering.items if numbering else iterable
         is_exact = _is_plain_sequence(inner) or isinstance(inner, _KNOWING_THEIR_LENGTH)
@@ -123,11 +127,15 @@ class Loops:
         for position, (inner, numbers) in reversed(list(enumerate(loops))):
             around = [each for each in loops[:position] if each[0].kind == "range"]
             if self.loaders.depths[inner.name] and not numbers.is_over and around:
-                return inner, numbers, *around[-1]
+                return (inner, numbers, *around[-1]) if around[-1][0].name in self._multiplied else None
         return None
 
     def _carries(self) -> bool:
-        return self.are_even and not self.loaders.shortening and derives_step_from_epoch()
+        return self.are_even and not self.loaders.shortening
+
+    def _is_inside_batch_loop(self) -> bool:
+        running = (each.name for each in self.loaders.open.values() if each.is_loader and not each.is_over)
+        return not self.loaders.trained_on.isdisjoint(running)
 
     def jump(self, steps: int) -> None:
         """It goes on into a later epoch, so that `epoch * length + index` lands on the step."""
@@ -149,6 +157,10 @@ class Loops:
 
     def _note_test(self, name: LoaderName, number: float) -> None:
         self._tested[name].add((here(1).site, number))
+
+    def _note_factor(self, name: LoaderName, factor: float) -> None:
+        if factor > 1:
+            self._multiplied.add(name)
 
     def scopes(self) -> dict[Any, Any]:
         """Whatever can hold a counter of the running script, by a name that lasts from step to step."""

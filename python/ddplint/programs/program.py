@@ -25,6 +25,9 @@ class Observer(Protocol):
     def collectives(self) -> int:
         """How many the rank has issued; 0 if they are not counted."""
 
+    @property
+    def has_hollow_weights(self) -> bool: ...
+
     def note(self, gap: Gap) -> None: ...
 
     def discount(self, operations: int, samples: int) -> None:
@@ -76,6 +79,10 @@ class Program(ABC):
 
     def after_shadowing(self) -> None:  # noqa: B027
         """At the end of a `Join`, the rank has answered one more step of the others'."""
+
+    def is_in_training_loop(self) -> bool:
+        """False where that cannot be told."""
+        return False
 
     def note_uneven_loops(self) -> None:  # noqa: B027
         """Some loop has another length on another rank."""

@@ -113,6 +113,10 @@ class ScriptProgram(Program):
             self._skipped_epochs += skipped if self.loaders.shortening else 0
             self.loops.jump(skipped)
 
+    def is_in_training_loop(self) -> bool:
+        loops = (each for each in self.loaders.open.values() if not (each.is_loader or each.is_over))
+        return any(each.name in self.loaders.trained_on for each in loops)
+
     def note_uneven_loops(self) -> None:
         self.loops.are_even = False
 
@@ -131,6 +135,7 @@ class ScriptProgram(Program):
         ranges = {Frame(*name[:2]): it for name, it in loaders.streamed.items() if name in loaders.trained_on}
         ranges |= {Frame(*it.name[:2]): it.real for it in loops if it.real is not None}
         progress.ranges, self._ranges = self._ranges | ranges, ranges
+        progress.evaluations = loaders.evaluations.take()
         progress.loaders = loaders.end_step(self._has_jumped)
         progress.ticked = self._has_ticked = not loaders.shortening or loaders.epoch != self._epoch_at_tick
         if progress.ticked and self.watches_counters:

@@ -35,6 +35,8 @@ class Watch:
     """In a sum with another watched number, the other's watch is kept."""
     on_limit: Callable[[float], None] = _ignore
     """Also gets each threshold of a `<` or the like, which may be what ends a loop."""
+    on_factor: Callable[[float], None] = _ignore
+    """Gets each number that the value is multiplied by."""
 
     def report(self, value: float, is_limit: bool = False) -> None:
         if self.scale and math.isfinite(value):
@@ -51,6 +53,7 @@ class Watch:
         elif operation == "sub":
             scale, offset = (-scale, other - offset) if reflected else (scale, offset - other)
         elif operation == "mul":
+            self.on_factor(other)
             scale, offset = scale * other, offset * other
         elif reflected or (operation == "mod" and not self.counts):
             scale = 0  # No longer linear: only the outcome can be reported.

@@ -33,6 +33,7 @@ class Run:
     witness_size: int = 2
     """How many ranks the launch has, of which capture ran `witness_ranks`."""
     short_epochs: list[dict[str, Any]] = field(default_factory=list)
+    longer_evaluations: list[int] = field(default_factory=list)
     timed: bool = False
     """Time find_unused_parameters against the default, and audit nothing."""
     overlay: str = ""

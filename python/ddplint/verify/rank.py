@@ -48,6 +48,7 @@ class Rank:
 
     program: Program
     operations = collectives = 0
+    has_hollow_weights = False
 
     def __init__(
         self, plan: Plan, index: int, cluster: Cluster, rank: int, gpus: int, draws: PythonDraws

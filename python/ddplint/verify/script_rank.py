@@ -38,6 +38,7 @@ class AuditedScript(ScriptProcess):
         for each in rank.run.short_epochs:
             short = ShortEpoch(each["real_length"], each["batches_per_step"], tuple(each["odd_batches"]))
             program.loaders.shortening[tuple(each["loader"])] = short
+        program.loaders.evaluations.longer = tuple(rank.run.longer_evaluations)
         if program.loaders.shortening:
             program.loaders.install()
         self._own_flags: dict[str, bool] | None = None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -14,28 +14,46 @@ Backward = Callable[[torch.Tensor, tuple[torch.Tensor, ...]], list[torch.Tensor]
 _SAVED = torch.zeros(0)
 
 
+class Kept(NamedTuple):
+    """What the real call saves for its backward, which raises if one of them is changed in place before."""
+
+    tensors: list[torch.Tensor]
+    has_result: bool
+
+
 class Replayed(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, make: Callable[[], torch.Tensor], backward: Backward, *sources: Any) -> Any:
+    def forward(
+        ctx: Any, make: Callable[[], torch.Tensor], backward: Backward, kept: Kept, *sources: Any
+    ) -> Any:
+        result = make()
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(_SAVED)
+        ctx.save_for_backward(_SAVED, *kept.tensors, *[result] * kept.has_result)
         ctx.invent, ctx.sources = backward, sources
-        return make()
+        return result
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor | None) -> Any:
         _ = ctx.saved_tensors  # A second backward through the call raises, as it really would.
         nothing = [None] * len(ctx.sources)
-        return None, None, *(nothing if gradient is None else ctx.invent(gradient, ctx.sources))
+        return None, None, None, *(nothing if gradient is None else ctx.invent(gradient, ctx.sources))
 
 
 NODE = torch_private.node_class_of(Replayed)
 
 
-def sources_of(result: torch.Tensor, inputs: list[torch.Tensor], first_node: int) -> list[Any] | None:
-    """The inputs and leaves behind it. None if it depends on another graph, or on a backward in Python."""
+class Behind(NamedTuple):
+    sources: list[Any]
+    """The inputs and leaves."""
+    nodes: list[Any]
+    """The call's own."""
+
+
+def behind(result: torch.Tensor, inputs: list[torch.Tensor], first_node: int) -> Behind | None:
+    """None if it depends on another graph, or on a backward in Python."""
     entries = {(each.grad_fn, each.output_nr): each for each in inputs if each.grad_fn is not None}
     found: dict[int, torch.Tensor] = {}
+    nodes = []
     pending, seen = [(result.grad_fn, result.output_nr)], set()
     while pending:
         node, _ = edge = pending.pop()
@@ -47,8 +65,9 @@ def sources_of(result: torch.Tensor, inputs: list[torch.Tensor], first_node: int
         elif torch_private.sequence_number(node) < first_node or _is_unusual(node):
             return None
         else:
+            nodes.append(node)
             pending += node.next_functions
-    return list(found.values())
+    return Behind(list(found.values()), nodes)
 
 
 def _is_unusual(node: Any) -> bool:

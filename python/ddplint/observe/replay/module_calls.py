@@ -184,9 +184,10 @@ class ModuleCalls:
         past.was_plain = False
         if journal.is_plain and journal.size >= MIN_OPERATIONS:
             with unobserved(), contextlib.suppress(Unfit):
-                summary = summarize(past.module, opened.given.tensors, result, journal, opened.first_node)
+                inputs, may_be_played = opened.given.tensors, opened.surroundings is not None
+                summary = summarize(past.module, inputs, result, journal, opened.first_node, may_be_played)
                 moved = _set_back(opened.generator_states) if journal.has_drawn else []
-                summary.stamp(result, _cause(summary, opened.given.tensors, moved)[0], values.hollow)
+                summary.stamp(result, _cause(summary, inputs, moved)[0], values.hollow)
                 journal.program = [summary.program]
                 past.was_plain = True
                 self._entered[type(past.module)].update(trace.entered)

@@ -39,6 +39,8 @@ class _Made(NamedTuple):
     device: int | None
     sources: list[Source]
     """Those that it sends gradient to."""
+    saved: list[Source]
+    is_saved: bool
 
 
 @dataclass
@@ -84,14 +86,20 @@ class Summary:
             leaves[position] = inputs[source]
         for position, made in self.made.items():
             maker, sources = functools.partial(make, position, made), _resolve(made.sources, inputs)
-            leaves[position] = flow.Replayed.apply(maker, backward, *sources) if sources else maker()
+            kept = flow.Kept(_resolve(made.saved, inputs), made.is_saved)
+            leaves[position] = flow.Replayed.apply(maker, backward, kept, *sources) if sources else maker()
         for tensor in self.statistics:
             hollow.change(tensor, cause) if tensor.is_floating_point() else tensor.add_(1)
         return torch_private.tree_unflatten(leaves, self.structure)
 
 
 def summarize(
-    module: nn.Module, inputs: list[torch.Tensor], result: Any, journal: Journal, first_node: int
+    module: nn.Module,
+    inputs: list[torch.Tensor],
+    result: Any,
+    journal: Journal,
+    first_node: int,
+    may_be_played: bool,
 ) -> Summary:
     """The caller hides this from the modes."""
     leaves, structure = torch_private.tree_flatten(result)
@@ -113,20 +121,30 @@ def summarize(
     wanted = {id(each) for each in summary.tensors_read(inputs) if each.requires_grad}
     reached: list[set[int]] = []
     for at, leaf in new.items():
-        sources = flow.sources_of(leaf, inputs, first_node) if leaf.requires_grad else []
-        if sources is None or (leaf.requires_grad and not sources):
+        behind = flow.behind(leaf, inputs, first_node) if leaf.requires_grad else flow.Behind([], [])
+        if behind is None or (leaf.requires_grad and not behind.sources):
             raise Unfit
+        sources, saved = behind.sources, _saved_by(behind.nodes if may_be_played else [])
         if any(id(each) not in positions and not isinstance(each, nn.Parameter) for each in sources):
             raise Unfit
         reached.append(set(map(id, sources)))
         named = [positions.get(id(each), each) for each in sources]
-        summary.made[at] = _Made(layout_of(leaf), ranges[at], taint.facts(leaf).device, named)
+        pairs = zip(reads, summary.tensors_read(inputs), strict=True) if saved else ()
+        kept, own = [source for source, tensor in pairs if taint.facts(tensor) in saved], taint.facts(leaf)
+        summary.made[at] = _Made(layout_of(leaf), ranges[at], own.device, named, kept, own in saved)
     # Only the real graph shows why something gets no gradient.
     has_inner_cuts = len(own_cuts) < len(journal.cuts)
     combine = set.intersection if has_inner_cuts else set.union
     if (torch.is_grad_enabled() or has_inner_cuts) and not wanted <= combine(*reached):
         raise Unfit
     return summary
+
+
+def _saved_by(nodes: list[Any]) -> set[taint.Facts]:
+    try:
+        return {taint.facts(tensor) for node in nodes for tensor in torch_private.saved_by(node)}
+    except RuntimeError:  # The real backward is to raise it.
+        raise Unfit from None
 
 
 def _resolve(sources: list[Source], inputs: list[torch.Tensor]) -> list[torch.Tensor]:

@@ -25,6 +25,7 @@ from torch import nn
 from ddplint.observe.branches import Entered
 from ddplint.observe.sites import is_machinery
 from ddplint.patches import torch_private
+from ddplint.programs.members import file_of
 
 MAX_ITEMS, MAX_OBJECTS = 1024, 200_000
 _UNCHANGING = (
@@ -99,7 +100,7 @@ class Surroundings:
         if isinstance(value, types.FunctionType):
             return self._watch_function(value)
         if isinstance(value, types.ModuleType):
-            is_own = not is_machinery(vars(value).get("__file__") or "<built-in>")
+            is_own = not is_machinery(file_of(value))
             return self._watch_table(vars(value)) if is_own else ()
         if isinstance(value, type):
             own = () if _is_of_machinery(value) else self._watch_table(vars(value))
@@ -160,8 +161,7 @@ def _names_in(code: types.CodeType) -> frozenset[str]:
 
 @functools.cache
 def _is_of_machinery(kind: type) -> bool:
-    module = sys.modules.get(kind.__module__)
-    return module is not None and is_machinery(vars(module).get("__file__") or "<built-in>")
+    return kind.__module__ in sys.modules and is_machinery(file_of(kind))
 
 
 def _contents(cell: types.CellType) -> Any:

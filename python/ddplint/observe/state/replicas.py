@@ -35,6 +35,8 @@ class Copy:
     size: int = 0
     own_write: Stack | None = None
     """Where the job last added values of this rank's own to it, unless a collective has written it since."""
+    is_retired: bool = False
+    """It was written when the training loop was over, as for a test of the best checkpoint."""
 
 
 class Replicas:
@@ -45,6 +47,7 @@ class Replicas:
         """An optimizer is taking its step, whose many writes count as one."""
         self.has_changed = self.has_local_change = False
         """In this step, and of what training reads."""
+        self.is_in_training_loop: Callable[[], bool] = lambda: False
         self._group = ""
         """For the pieces that no wrapper holds."""
         self._copies: dict[Piece, Copy] = {}
@@ -123,6 +126,7 @@ class Replicas:
         if moment not in ("start", "received"):
             self._changes.append(copy)
         if moment in ("written", "replaced"):
+            copy.is_retired = not self.is_in_training_loop()
             piece.set_at = stack
             piece.is_exempt |= before is not None and not piece.is_persistent  # A cache.
             if moment == "replaced":
@@ -204,17 +208,19 @@ class Replicas:
             for root in taint.tensors_in(roots):
                 self._read |= taint.facts(root).origins
 
-    def end_step(self, is_training: bool) -> Trail:
+    def end_step(self, is_training: bool, is_closing: bool) -> Trail:
         """`is_training` is false for a rank that has ended, or only answers the others in a `Join`."""
         self._steps += 1
+        # Of the closing step, only what the training loop was seen to write counts.
+        trained = {copy: copy.digest for copy in self._copies.values() if is_closing and not copy.is_retired}
         self._look_at_all()
-        for copy in self._copies.values() if is_training else ():
-            if copy.digest is not None:
+        for copy in self._copies.values():
+            if copy.digest is not None and (is_training or trained.get(copy) == copy.digest):
                 self._values.append((copy.piece, "end", copy.digest, copy.size, copy.piece.set_at))
         changed = [copy.facts for copy in self._changes if copy.facts and self._is_followed(copy)]
         self.has_changed = bool(changed)
         self.has_local_change = any(facts.bits & taint.LOCAL for facts in changed)
-        trail, keys = Trail(), dict[Piece, str | None]()
+        trail, keys = Trail(is_closing), dict[Piece, str | None]()
         for piece, moment, digest, size, stack in self._values:
             if piece not in keys:
                 keys[piece] = self._key_of(piece, trail)

@@ -38,6 +38,7 @@ class TrainedState:
 
     def install(self, program: Program) -> None:
         self.program = program
+        self.replicas.is_in_training_loop = program.is_in_training_loop
         for part in (self.replicas.pieces, self.updates, self.scales):
             part.install()
 
@@ -71,7 +72,8 @@ class TrainedState:
         has_trained = program.has_own_steps or (program.backwards > 0 and not self.wrappers.is_shadowing)
         self.variation.awaits_update = False
         self.scales.end_step(has_trained and not record.is_last)
-        record.trail = replicas.end_step(has_trained and not record.is_last)
+        is_closing = record.is_last and not (record.error or record.is_stalled)
+        record.trail = replicas.end_step(has_trained and not record.is_last, is_closing)
         if not self.world.layout.is_alone:
             # A step that may have parted the ranks must leave nothing to the next trial.
             record.changed_state |= replicas.has_changed

@@ -1,0 +1,54 @@
+"""How many rounds are run of a loop that does not train, such as a validation.
+
+Each rank decides alone. It keeps its length modulo a small number, so ranks that differ mostly still do.
+Where they do not, the explorer starts them again with one of the lengths among `longer`.
+"""
+
+from __future__ import annotations
+
+import collections
+import itertools
+from typing import Any
+
+from ddplint.explore.protocol import LoaderName, Rounds
+from ddplint.patches import torch_private
+
+WHOLE, WHOLE_IF_SMALL = 64, 256
+"""Before epochs are shortened, so many batches are all run. A small model has no hollow weights."""
+KEPT, KEPT_IN_SHORT_EPOCH = 8, 2
+RESIDUES, RESIDUES_IN_SHORT_EPOCH = 8, 4
+MAX_PASSED_OVER = 10_000
+"""Batches. A sampler takes too long to list more."""
+
+
+class Evaluations:
+    def __init__(self) -> None:
+        self.longer: tuple[int, ...] = ()
+        self._rounds: dict[LoaderName, Rounds] = {}
+
+    def kept(self, real: int, least: int, residues: int) -> int:
+        return min(real, least + real % residues + (real in self.longer))
+
+    def in_short_epoch(self, real: int) -> int:
+        return self.kept(real, KEPT_IN_SHORT_EPOCH, RESIDUES_IN_SHORT_EPOCH)
+
+    def in_whole_epoch(self, real: int | None, is_small: bool) -> int:
+        if real is None:
+            return KEPT
+        return real if real <= (WHOLE_IF_SMALL if is_small else WHOLE) else self.kept(real, KEPT, RESIDUES)
+
+    def note(self, name: LoaderName, real: int, kept: int) -> None:
+        self._rounds[name] = Rounds(real, kept)
+
+    def take(self) -> dict[LoaderName, Rounds]:
+        rounds, self._rounds = self._rounds, {}
+        return rounds
+
+
+def go_to_last_batch(source: Any, real: int) -> bool:
+    """It can be smaller than the others, and on some ranks only. False if it is out of reach."""
+    loaded = torch_private.batches_loaded(source)
+    if loaded is None or not 0 < real - loaded <= MAX_PASSED_OVER:
+        return False
+    collections.deque(itertools.islice(torch_private.sampler_of(source), real - loaded - 1), maxlen=0)
+    return True

@@ -14,6 +14,7 @@ constexpr double kTolerableLoss = 0.2;
 constexpr double kTolerableLossByOverlap = 0.1;
 /// How near to 1/N the part must be, to tell that it was divided among N ranks twice.
 constexpr double kDividedTwiceWithin = 0.1;
+constexpr double kMinRowsPerRank = 8;
 constexpr const char *kLost = "an epoch misses much of the data";
 
 /// Whether each two ranks share about as much as shards of different shuffles do.
@@ -130,8 +131,15 @@ std::optional<Diagnosis> byRows(const Graph &graph, const Loader &loader) {
   const double read =
       static_cast<double>(first.rows.given) * (loader.shares.size() > 1 ? ranks : 1);
   const auto size = static_cast<double>(first.dataset_size);
-  if (!isNear(read / size, 1 / ranks, kDividedTwiceWithin))
-    return std::nullopt;
+  if (!isNear(read / size, 1 / ranks, kDividedTwiceWithin)) {
+    // A stream that packs its samples gives fewer than its length too, but not by a whole factor.
+    const double factor = std::round(size / read);
+    if (factor < 2 || read < kMinRowsPerRank * ranks || std::abs(size / factor - read) >= ranks)
+      return std::nullopt;
+    return atLoader(loader, kLost, describeCover(graph, read, size),
+                    "step through the stream by the ranks times the workers that really run, "
+                    "which get_worker_info() tells");
+  }
   return atLoader(loader, kLost, describeCover(graph, read, size), howToCover(loader, true));
 }
 

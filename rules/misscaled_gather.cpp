@@ -14,6 +14,13 @@ void misscaledGather(Evidence &evidence, Setting /*setting*/, const Warn &warn) 
   const double ranks = graph.world.size;
   const std::string times = std::to_string(graph.world.size) + " times too ";
   for (const auto &[gather, is_one_loss] : jointGathers(graph)) {
+    if (gather.route == Gather::Route::in_place && isNear(gather.gain, 1 / ranks, kRounding))
+      warn(
+          {.message = "the gradient of a loss that is averaged in place is " + times + "small",
+           .place = {gather.stack, "autograd does not see this sum, but sees the division after it",
+                     Pointer::Pick::user},
+           .help = "average a copy, such as loss.detach().clone(), and call backward on the loss"},
+          kNone);
     const bool is_summed = gather.route == Gather::Route::summed;
     // Only a mean tells what scale was meant.
     if (!gather.is_mean || !(is_summed || (gather.route == Gather::Route::own_part && is_one_loss)))

@@ -23,8 +23,8 @@ Diagnosis changed(const Graph &graph, const ParameterChange &change, Id paramete
   return diagnosis;
 }
 
-/// In every step that updates it.
-bool isReducedByHand(const Graph &graph, Id parameter) {
+/// Whether some step trains on its own gradient of a parameter that no wrapper holds.
+bool trainsUnreduced(const Graph &graph, Id parameter) {
   const auto reduces = [&](const Event &event) {
     const auto *write = std::get_if<GradientWrite>(&event);
     return write != nullptr && write->value == GradientWrite::Value::agreed &&
@@ -35,12 +35,16 @@ bool isReducedByHand(const Graph &graph, Id parameter) {
     return update != nullptr && llvm::is_contained(update->parameters, parameter);
   };
   bool is_reduced = false;
-  for (const Execution &execution : graph.executions)
+  bool has_optimizer = false;
+  for (const Execution &execution : graph.executions) {
+    has_optimizer |= execution.explicit_updates;
     if (llvm::any_of(execution.events, reduces))
       is_reduced = true;
     else if (llvm::any_of(execution.events, updates))
-      return false;
-  return is_reduced;
+      return true;
+  }
+  // A job function leaves its optimizer out, but a script's shows what trains.
+  return !is_reduced && !(has_optimizer && graph.front_end == Graph::FrontEnd::script);
 }
 
 } // namespace
@@ -90,7 +94,7 @@ void unwrappedParameter(Evidence &evidence, Setting setting, const Warn &warn) {
     return;
   for (Id id = 0; id < std::ssize(graph.parameters); ++id)
     if (graph.parameters[id].owner == Parameter::Owner::outside &&
-        evidence.analysis.usage.gradient[id] != Gradient::never && !isReducedByHand(graph, id))
+        evidence.analysis.usage.gradient[id] != Gradient::never && trainsUnreduced(graph, id))
       if (const auto diagnosis =
               unsyncedParameter(evidence, {.setting = setting, .culprit = Culprit{id}}))
         warn(*diagnosis, id);

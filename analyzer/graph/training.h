@@ -89,6 +89,7 @@ struct Gather {
     own_part, ///< Only that of the rank's own part of the result does.
     summed,   ///< The backward has a collective.
     by_hand,  ///< The job made the result a leaf, to take its gradient.
+    in_place, ///< It is no gather, but a loss that an all-reduce summed. `gain` is its weight.
   };
   Route route = Route::none;
   Id stack = kNone;

@@ -11,7 +11,7 @@ inline std::vector<std::string> spellings(Loader::Sampler) {
 }
 inline std::vector<std::string> spellings(Divisor::Kind) { return {"size", "count"}; }
 inline std::vector<std::string> spellings(Gather::Route) {
-  return {"none", "own_part", "summed", "by_hand"};
+  return {"none", "own_part", "summed", "by_hand", "in_place"};
 }
 
 // clang-format off

@@ -1,5 +1,7 @@
 """A module's call is answered from an earlier one only while it could not go another way."""
 
+import pytest
+
 from check.running import FIXTURES, results
 from script.running import run
 
@@ -29,3 +31,13 @@ def test_a_weight_that_changes_before_the_backward_raises_in_a_replayed_call_too
     code, report = run(SCRIPT, "in_place", cwd=tmp_path)
     assert code != 0
     assert "modified by an inplace operation" in str(report)
+
+
+@pytest.mark.parametrize(("kind", "step"), [("plain", 12), ("reentrant", 12), ("sharded", 11)])
+def test_calls_in_a_checkpoint_are_replayed_up_to_a_late_fault(kind, step, tmp_path):
+    log = tmp_path / "log"
+    _, report = run("--script-log", log, SCRIPT.with_name("checkpointed.py"), kind, "late", cwd=tmp_path)
+    assert (results(report)[0], report["verdicts"]["default"]["step"]) == ("fails", step)
+    _, _, late = log.read_text().rpartition("step 7")
+    assert "step 9" in late
+    assert "the mixer ran" not in late

@@ -25,7 +25,15 @@ _READS_ALL_VALUES = {"tolist", "numpy", "__array__"}
 _READS_VALUES = _READS_ALL_VALUES | {"item", "__float__", "__int__", "__index__", "__bool__"}
 _LENDS_METADATA = {"type_as", "expand_as", "view_as", "reshape_as", "to"}
 _PRODUCTS = {"mul", "__mul__", "__rmul__"}
-_NOT_USES = {"grad", "_grad", "_base", "device", "__deepcopy__"}
+_NOT_USES = {"_grad", "_base", "device", "__deepcopy__"}
+_ONLY_DESCRIBE = frozenset({
+    *(getattr(Tensor, name).__get__ for name in (
+        "shape", "dtype", "ndim", "layout", "grad", "grad_fn", "requires_grad", "is_leaf", "is_sparse"
+    )),
+    Tensor.size, Tensor.dim, Tensor.numel, Tensor.stride, Tensor.is_contiguous, Tensor.is_floating_point,
+    Tensor.is_complex, Tensor.element_size, torch.is_floating_point, torch.is_complex,
+})  # fmt: skip
+"""Libraries ask these of every parameter in every step, and nothing follows from the answer."""
 Handler = Callable[[Any, Any, Any], Any]
 
 
@@ -59,6 +67,8 @@ class CallMode(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if func in _ONLY_DESCRIBE:
+            return func(*args, **kwargs)
         if handler := self._handlers.get(func):
             if func is not torch_private.set_grad_enabled:
                 self.recorder.spoil_journal()

@@ -37,7 +37,7 @@ from ddplint.observe.sites import is_machinery, is_user_code
 from ddplint.observe.state.stock_steps import StockSteps
 from ddplint.observe.state.trained_state import TrainedState
 from ddplint.observe.training.watch import TrainingWatch
-from ddplint.observe.untraced import untraced
+from ddplint.observe.untraced import leave_busy_functions_untraced, untraced
 from ddplint.observe.values import history
 from ddplint.observe.values.dispatch_mode import ValueMode
 from ddplint.observe.values.hollow import Hollow, is_hollow
@@ -114,6 +114,7 @@ class Session:
         self.strategies.on_forward = self._on_forward
         self.runs.on_unrecorded = self.strategies.on_early_backward
         workers.install()
+        leave_busy_functions_untraced()
         self.values.on_left_out = lambda: self.recorder.note(Gap("stand_in", kernels.NOTE))
         kernels.install(self.values.on_left_out)
         self.state.install(program)
@@ -158,8 +159,8 @@ class Session:
         return bool(self.gradients.keys_in(optimizer))
 
     def _may_replay(self) -> bool:
-        """Shards and the results of a gather are followed through every operator."""
-        return not (self.strategies.models.has_shards or self.training.gathers.is_following)
+        """The results of a gather are followed through every operator."""
+        return not self.training.gathers.is_following
 
     def _observe_calls(self) -> contextlib.AbstractContextManager[Any]:
         return contextlib.nullcontext() if torch.overrides.has_torch_function((self,)) else self.calls

@@ -44,9 +44,7 @@ def install(world: World, finish: Callable[[None], None]) -> None:
         variables = kwargs.get("env") or {}
         is_other_rank = any(variables.get(name, "0") != "0" for name in _RANK_VARIABLES)
         # The explorer runs those. The ranks may have been forked just as the script was about to start them.
-        if is_other_rank and (
-            world.rank in (None, 0) or _starts_this_program(args)
-        ):
+        if is_other_rank and (world.rank in (None, 0) or _starts_this_program(args)):
             args, rest, kwargs = ["true"], (), {}
         elif world.rank is None:
             os.environ[origin.VARIABLE] = origin.of_child()

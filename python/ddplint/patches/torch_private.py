@@ -158,6 +158,21 @@ def gives_sparse_gradient(node: Any) -> bool:
     return getattr(node, "_saved_sparse", False)
 
 
+def watch_checkpoints(note: Callable[[Any, Any, bool], None], reason: str) -> None:
+    """For each run of a non-reentrant one, call `note(its hooks, the checkpoint, is a recomputation)`."""
+
+    def first(construct: Any, hooks: Any, checkpoint: Any, *args: Any) -> None:
+        construct(hooks, checkpoint, *args)
+        note(hooks, checkpoint, False)
+
+    def second(construct: Any, hooks: Any, reference: Any, *args: Any) -> None:
+        construct(hooks, reference, *args)
+        note(hooks, reference(), True)
+
+    registry.wrap("torch.utils.checkpoint:_checkpoint_hook.__init__", first, reason)
+    registry.wrap("torch.utils.checkpoint:_recomputation_hook.__init__", second, reason)
+
+
 def hooks_of_all_modules() -> list[Any]:
     return [table for name, table in vars(torch.nn.modules.module).items() if name.startswith("_global_")]
 

@@ -82,10 +82,6 @@ class Models:
             registry.wrap("torch.nn:Module._call_impl", self._call, "no wrapper says when a forward begins")
         self.program.start()
 
-    @property
-    def has_shards(self) -> bool:
-        return bool(self._shardings)
-
     def is_sharded(self, model: nn.Module) -> bool:
         return any(id(module) in self._shardings for module in model.modules())
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ddplint.observe.values import taint
 from ddplint.patches import torch_private
 
 Backward = Callable[[torch.Tensor, tuple[torch.Tensor, ...]], list[torch.Tensor]]
@@ -34,7 +35,10 @@ class Replayed(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor | None) -> Any:
-        _ = ctx.saved_tensors  # A second backward through the call raises, as it really would.
+        saved = ctx.saved_tensors  # A second backward through the call raises, as it really would.
+        with torch_private.unobserved():
+            if any(taint.facts(tensor).is_freed for tensor in saved):
+                raise RuntimeError("a backward reads a tensor whose storage has been freed")
         nothing = [None] * len(ctx.sources)
         return None, None, None, *(nothing if gradient is None else ctx.invent(gradient, ctx.sources))
 

@@ -22,6 +22,7 @@ from ddplint.explore.protocol import Restart
 from ddplint.observe.autograd_runs import AutogradRuns
 from ddplint.observe.branches import Entered, Trace
 from ddplint.observe.replay import arguments
+from ddplint.observe.replay.checkpoints import Checkpoints
 from ddplint.observe.replay.journal import Journal
 from ddplint.observe.replay.summary import Summary, Unfit, summarize
 from ddplint.observe.replay.surroundings import Opaque, Surroundings
@@ -51,6 +52,13 @@ class _Played(NamedTuple):
     """Those that it draws from."""
 
 
+class _Way(NamedTuple):
+    """How a call went whose results came from a summary."""
+
+    played: _Played
+    has_run: bool
+
+
 @dataclass
 class _Past:
     """Of one module."""
@@ -76,6 +84,8 @@ class _Open:
     operations: int
     first_node: int
     generator_states: list[torch.Tensor]
+    hooks_entered: int
+    played: _Played | None = None
 
 
 class ModuleCalls:
@@ -89,47 +99,83 @@ class ModuleCalls:
         self._entered: dict[type, Entered] = defaultdict(dict)
         """The code that the plain calls of each class have run."""
         self._serials = itertools.count(1)
-        self._hooks = self._learners = 0
+        self._learners = 0
+        self._checkpoints = Checkpoints()
 
     def install(self) -> None:
         registry.wrap("torch.nn:Module._call_impl", self._call, "a call that could only repeat is replayed")
-        for method, change in (("__enter__", 1), ("__exit__", -1)):
-            registry.wrap(
-                f"torch.autograd.graph:saved_tensors_hooks.{method}",
-                functools.partial(self._count_hooks, change),
-                "a checkpoint must save the same tensors when it runs again",
-            )
-
-    def _count_hooks(self, change: int, method: Any, *args: Any) -> Any:
-        self._hooks += change
-        return method(*args)
+        self._checkpoints.install()
 
     def _call(self, call: Any, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        if not (torch_private.own_modules(module) and self.values.hollow.elements and self._applies()):
+        if not torch_private.own_modules(module):
             return call(module, *args, **kwargs)
-        opened, result = untraced(self._begin, module, args, kwargs)
+        run = self._checkpoints.run
+        turn = run.turn_of(module) if run else None
+        compute = functools.partial(call, module, *args, **kwargs)
+        if run and run.is_second:
+            return self._go_again(run.ways.get(turn), compute, args, kwargs)
+        if not (self.values.hollow.elements and self._applies()):
+            return compute()
+        result, way = self._go(module, compute, args, kwargs)
+        if run and turn and way:
+            run.ways[turn] = way
+        return result
+
+    def _go(self, module: nn.Module, compute: Any, args: Any, kwargs: Any) -> tuple[Any, _Way | None]:
+        opened = untraced(self._begin, module, args, kwargs)
         if opened is None:
-            return call(module, *args, **kwargs) if result is NotImplemented else result
+            return compute(), None
+        if not isinstance(opened, _Open):
+            return opened
+        result = None
         try:
-            result = call(module, *args, **kwargs)
+            result = compute()
         except BaseException:
             opened.journal.is_plain = False
             raise
         finally:
             untraced(self._end, opened, result, args, kwargs)
+        return result, opened.played and _Way(opened.played, has_run=True)
+
+    def _go_again(self, way: _Way | None, compute: Any, args: Any, kwargs: Any) -> Any:
+        """As it went in the checkpoint's first run, down to its values and its draws."""
+        with unobserved():
+            given = way and arguments.split(args, kwargs)
+            if not (way and given):
+                states = []
+            elif way.has_run:
+                states = [generator.get_state() for generator in _GENERATORS]
+            else:
+                return untraced(self._replay, way.played, given.tensors)
+        result = compute()
+        if way and given:
+            with unobserved():
+                self._stamp(way.played.summary, result, given.tensors, states)
         return result
+
+    def _stamp(
+        self, summary: Summary, result: Any, inputs: list[torch.Tensor], states: list[torch.Tensor]
+    ) -> list[torch.Generator]:
+        """Returns the generators that have moved from these states."""
+        moved = _set_back(states)
+        summary.stamp(result, _cause(summary, inputs, moved)[0], self.values.hollow)
+        return moved
 
     def _applies(self) -> bool:
         is_watched = self.recorder.active and self.values.variation.in_step and self.tracer.is_tracing()
-        if not is_watched or self._hooks or self.runs.function or self.runs.has_created_graph:
+        if not is_watched or self._checkpoints.has_other_hooks or self.runs.has_created_graph:
             return False
-        is_special = torch_private.in_functorch_transform() or torch_private.current_node() is not None
+        # A reentrant checkpoint runs its function again from a node of its own.
+        node = torch_private.current_node()
+        is_in_hook = node is not None and not isinstance(node, torch_private.CustomFunctionNode)
+        is_special = is_in_hook or torch_private.in_functorch_transform()
         return not is_special and self.world.layout.replays and self.is_allowed()
 
     def _key(self, given: arguments.Arguments) -> Any:
         modes = torch.is_grad_enabled(), torch.is_inference_mode_enabled(), torch.get_default_dtype()
         casts = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
-        return given.form, modes, casts, bool(self.recorder.forward_depth), here()
+        inside = map(bool, (self.recorder.forward_depth, self.runs.function, self._checkpoints.run))
+        return given.form, modes, casts, *inside, here()
 
     def _signs(self) -> tuple[int, ...]:
         """Whatever moves one of these is more than a summary can hold."""
@@ -139,29 +185,29 @@ class ModuleCalls:
             self.runs.count, self.values.variation.decided, len(sys.modules),
         )  # fmt: skip
 
-    def _begin(self, module: nn.Module, args: Any, kwargs: Any) -> tuple[_Open | None, Any]:
-        """A call to run, or else the result of a replay; NotImplemented if neither."""
+    def _begin(self, module: nn.Module, args: Any, kwargs: Any) -> _Open | tuple[Any, _Way] | None:
+        """A call to run and learn from, or else the result of a replay."""
         with unobserved():
             if (given := arguments.split(args, kwargs)) is None:
-                return None, NotImplemented
+                return None
             if (past := self._pasts.get(id(module))) is None:
                 past = self._pasts[id(module)] = _Past(module, type(module) in self._entered)
             key = self._key(given)
             surroundings = next((each for each in reversed(past.calls) if each.is_unchanged()), None)
             if surroundings and (played := past.calls[surroundings].get(key)):
-                return None, self._replay(played, given.tensors)
+                return self._replay(played, given.tensors), _Way(played, has_run=False)
             if not surroundings or not self._entered[type(module)].keys() <= surroundings.codes:
                 surroundings = self._survey(past)
             states = [generator.get_state() for generator in _GENERATORS]
         values, journal = self.values, Journal(next(self._serials))
         opened = _Open(
             past, given, key, surroundings, journal, values.journal, self._signs(), values.variation.drawn,
-            values.operations, torch_private.next_sequence_number(), states,
+            values.operations, torch_private.next_sequence_number(), states, self._checkpoints.entered,
         )  # fmt: skip
         values.journal = self.recorder.journal = journal
         self._learners += surroundings is not None
         self.tracer.begin_part()
-        return opened, None
+        return opened
 
     def _survey(self, past: _Past) -> Surroundings | None:
         """Only of a module that looks promising, and only if no call around it stands to cover it."""
@@ -184,15 +230,16 @@ class ModuleCalls:
         past.was_plain = False
         if journal.is_plain and journal.size >= MIN_OPERATIONS:
             with unobserved(), contextlib.suppress(Unfit):
-                inputs, may_be_played = opened.given.tensors, opened.surroundings is not None
-                summary = summarize(past.module, inputs, result, journal, opened.first_node, may_be_played)
-                moved = _set_back(opened.generator_states) if journal.has_drawn else []
-                summary.stamp(result, _cause(summary, inputs, moved)[0], values.hollow)
+                # Asking what a checkpoint has saved would make it run again.
+                is_hooked = self._checkpoints.run or self._checkpoints.entered != opened.hooks_entered
+                inputs, lists_saved = opened.given.tensors, bool(opened.surroundings and not is_hooked)
+                summary = summarize(past.module, inputs, result, journal, opened.first_node, lists_saved)
+                moved = self._stamp(summary, result, inputs, opened.generator_states)
                 journal.program = [summary.program]
                 past.was_plain = True
                 self._entered[type(past.module)].update(trace.entered)
-                played = _Played(summary, trace, values.operations - opened.operations, moved)
-                self._keep(opened, played, arguments.split(args, kwargs))
+                opened.played = _Played(summary, trace, values.operations - opened.operations, moved)
+                self._keep(opened, opened.played, arguments.split(args, kwargs))
         if opened.outer:
             opened.outer.absorb(journal)
 
@@ -218,6 +265,9 @@ class ModuleCalls:
 
         for use in summary.uses:
             recorder.read(*use)
+        if self.runs.function and not torch.is_grad_enabled():
+            live = (tensor for tensor in summary.tensors_read(inputs) if tensor.requires_grad)
+            self.runs.function.used.update(dict.fromkeys(recorder.nodes_of(live)))
         for cut in summary.cuts:
             recorder.cut(*cut)
         self.tracer.repeat(played.trace)

@@ -99,7 +99,7 @@ def summarize(
     result: Any,
     journal: Journal,
     first_node: int,
-    may_be_played: bool,
+    lists_saved: bool,
 ) -> Summary:
     """The caller hides this from the modes."""
     leaves, structure = torch_private.tree_flatten(result)
@@ -124,7 +124,7 @@ def summarize(
         behind = flow.behind(leaf, inputs, first_node) if leaf.requires_grad else flow.Behind([], [])
         if behind is None or (leaf.requires_grad and not behind.sources):
             raise Unfit
-        sources, saved = behind.sources, _saved_by(behind.nodes if may_be_played else [])
+        sources, saved = behind.sources, _saved_by(behind.nodes if lists_saved else [])
         if any(id(each) not in positions and not isinstance(each, nn.Parameter) for each in sources):
             raise Unfit
         reached.append(set(map(id, sources)))

@@ -69,6 +69,8 @@ class Gathers:
         self._marks: dict[taint.Facts, dict[_Gather, _Mark]] = {}
         self._copies: dict[taint.Facts, tuple[Any, Stack | None]] = {}
         """For a copy without gradient, the node of the original and the line of its `detach`."""
+        self._reduced: dict[Any, Stack] = {}
+        """The nodes of the scalars that an all-reduce has summed in place."""
         self._summing: set[Any] = set()
         self._gains: dict[Any, float] = {}
         """By what each node's backward has multiplied."""
@@ -86,6 +88,8 @@ class Gathers:
                 self._summing.add(node)
                 self._gains[node] = self._gains.get(node, 1) / (size if call.reduction == "AVG" else 1)
             return
+        if call.operation == "all_reduce" and call.reduction == "SUM":
+            self._reduced.update({node: here() for node in map(node_of, call.sent) if node is not None})
         if call.operation != "all_gather" or len(call.sent) != 1 or len(call.received) != size:
             return
         source, detached_at = self._origin(call.sent[0])
@@ -185,6 +189,14 @@ class Gathers:
             self._used.append((gather, behind(gather.carriers & reached), fields))
             found.append(fields)
         return found
+
+    def reduced_in_place(self, means: dict[Any, float]) -> list[Fields]:
+        """Autograd does not see the sum, but does see the division that makes an average of it."""
+        return [
+            {"route": "in_place", "stack": stack, "is_mean": True, "gain": means[node]}
+            for node, stack in self._reduced.items()
+            if math.isfinite(means.get(node, math.nan))
+        ]
 
     def end_step(self) -> None:
         for gather, carried_to, fields in self._used:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -58,6 +58,16 @@ class Scale:
     is_mean: bool = False
     multiplier: float = 1
     multiplied_at: Stack | None = None
+
+
+class Terms(NamedTuple):
+    """Of one loss."""
+
+    divisors: list[Fields]
+    scales: dict[Any, Scale]
+    """Of each reduction's node."""
+    means: dict[Any, float]
+    """The weight in the loss of each scalar's node that is made of means."""
 
 
 class LossTerms:
@@ -110,24 +120,28 @@ class LossTerms:
         is_weighted = name in _WITH_IGNORED_LABEL and kwargs.get("weight") is not None
         return _Link(1 / max(count, 1), here(), 0 if is_weighted else count, is_counted, reduced=shape)
 
-    def read(self, roots: list[Any]) -> tuple[list[Fields], dict[Any, Scale]]:
-        """The divisors of the loss that has these nodes, and the scale of each of its reductions."""
+    def read(self, roots: list[Any]) -> Terms:
+        """Of the loss that has these nodes."""
         divisors: list[Fields] = []
         scales: dict[Any, Scale] = {}
-        pending: list[tuple[Any, tuple[_Link, ...]]] = [(root, ()) for root in roots]
+        means: dict[Any, float] = {}
+        pending: list[tuple[Any, tuple[_Link, ...], dict[Any, float]]] = [(root, (), {}) for root in roots]
         for _ in range(MAX_VISITS):
             if not pending:
                 break
-            node, path = pending.pop()
+            node, path, weights = pending.pop()
+            if node in self._scalars:
+                weights = weights | {node: math.prod(link.factor for link in path)}
             if link := self._links.get(node):
                 path = (*path, link)
                 if link.reduced is not None:
                     scales[node] = _scale(path)
+                    means |= weights if scales[node].is_mean else {}
             if self._is_linear(node):
-                pending += [(after, path) for after in following(node)]
+                pending += [(after, path, weights) for after in following(node)]
             else:
                 divisors += _divisors(path)
-        return divisors, scales
+        return Terms(divisors, scales, means)
 
     def _is_linear(self, node: Any) -> bool:
         if link := self._links.get(node):

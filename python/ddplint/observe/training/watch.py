@@ -95,10 +95,11 @@ class TrainingWatch:
             nodes = [root.grad_fn for root in roots if root.grad_fn is not None]
             reached = behind(nodes)
             fields, digests = self.feeds.take(roots, reached)
-            divisors, scales = self.terms.read(nodes)
-            gathers = self.gathers.begin_backward(reached, scales)
+            terms = self.terms.read(nodes)
+            gathers = self.gathers.begin_backward(reached, terms.scales)
+            gathers += self.gathers.reduced_in_place(terms.means)
         self.passes.note_backward(digests, len(self.wrappers.fields))
-        self._backwards.append({**fields, "divisors": divisors, "gathers": gathers})
+        self._backwards.append({**fields, "divisors": terms.divisors, "gathers": gathers})
 
     def end_step(self) -> TrainingFacts:
         self.gathers.end_step()

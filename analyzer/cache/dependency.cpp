@@ -131,6 +131,14 @@ const Dependency *firstChanged(const std::vector<Dependency> &dependencies) {
   return first < dependencies.size() ? &dependencies[first] : nullptr;
 }
 
+const Dependency *firstOutdated(const std::vector<Dependency> &records,
+                                const std::function<bool(const Dependency &)> &is_excused) {
+  for (const Dependency &seen : records)
+    if (seen.kind == "unkeyable" || !(isAsSeen(seen, {}) || is_excused(seen)))
+      return &seen;
+  return nullptr;
+}
+
 std::string settle(std::vector<Dependency> &dependencies, const fs::path &python) {
   std::set<std::tuple<StringRef, StringRef, StringRef>> checked; // Forks repeat each other.
   std::set<std::tuple<std::string, std::string, std::string>> settled;

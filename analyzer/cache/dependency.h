@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,10 @@ std::string formatDependencies(const std::vector<Dependency> &dependencies);
 
 /// The first that is no longer as `settle` found it, or null.
 const Dependency *firstChanged(const std::vector<Dependency> &dependencies);
+
+/// Of the records of a Python that still runs, the first that is no longer as it saw it, or null.
+const Dependency *firstOutdated(const std::vector<Dependency> &records,
+                                const std::function<bool(const Dependency &)> &is_excused);
 
 /// Turns what a capture saw into what the cache keeps. Returns why the answer cannot be kept, such
 /// as a file that changed while the job ran, or an empty string.

@@ -57,11 +57,12 @@ public:
       baseline_.emplace(project_.baseline);
   }
 
-  int run() {
+  int run(Standbys *standbys = nullptr) {
     std::vector<LoadedTarget> loaded = loadConfigured(
         project_.targets, {.survives_interrupt = !options_.write_baseline &&
                                                  !options_.fix.wanted() && !options_.watch,
-                           .preview = std::bind_front(&Checker::preview, this)});
+                           .preview = std::bind_front(&Checker::preview, this),
+                           .standbys = standbys});
     if (wasInterrupted() &&
         llvm::none_of(loaded, [](const auto &each) { return each.graph.has_value(); }))
       throw InputError("interrupted");
@@ -85,6 +86,8 @@ public:
       throw InputError("interrupted");
     return finalCode(exitCode(reports_));
   }
+
+  const Project &project() const { return project_; }
 
   /// The user's files that each target ran.
   const std::vector<std::vector<std::string>> &sources() const { return sources_; }
@@ -158,15 +161,20 @@ private:
   std::cout.rdbuf(&report); // main() restores the stream, and would write only at the end.
   openProject(options.project);
   const fs::path project = fs::current_path();
+  std::set<fs::path> source_folders{project};
+  Standbys standbys(options.project.target.verbose);
   for (;;) {
     const Saves saves(project);
     fs::current_path(start);
     try {
       Checker checker(options);
-      checker.run();
+      checker.run(&standbys);
       for (const std::vector<std::string> &files : checker.sources())
         for (const fs::path file : files)
-          saves.add(file.parent_path());
+          source_folders.insert(file.parent_path());
+      for (const fs::path &folder : source_folders)
+        saves.add(folder);
+      standbys.prepare(capturesOf(checker.project()), source_folders);
     } catch (const InputError &error) {
       std::cerr << "error: " << error.what() << '\n';
     }

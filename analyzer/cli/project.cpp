@@ -63,6 +63,7 @@ void applyCommandLine(const ProjectOptions &given, ConfiguredTarget &target) {
 struct Batch {
   TargetOptions options;
   std::vector<std::size_t> positions;
+  std::vector<std::string> targets;
 };
 
 std::vector<Batch> batchesOf(const std::vector<ConfiguredTarget> &targets) {
@@ -74,6 +75,7 @@ std::vector<Batch> batchesOf(const std::vector<ConfiguredTarget> &targets) {
     if (batch == batches.end())
       batch = batches.insert(batch, Batch{options});
     batch->positions.push_back(position);
+    batch->targets.push_back(targets[position].target);
   }
   return batches;
 }
@@ -127,17 +129,22 @@ std::vector<LoadedTarget> loadConfigured(const std::vector<ConfiguredTarget> &ta
                                          const LoadContext &context) {
   std::vector<LoadedTarget> results(targets.size());
   for (const Batch &batch : batchesOf(targets)) {
-    std::vector<std::string> names;
     LoadContext own = context;
     own.overlays.clear();
-    for (const std::size_t position : batch.positions) {
-      names.push_back(targets[position].target);
+    for (const std::size_t position : batch.positions)
       own.overlays.push_back(context.overlays.empty() ? "" : context.overlays[position]);
-    }
-    for (std::size_t next = 0; LoadedTarget & loaded : loadTargets(names, batch.options, own))
+    for (std::size_t next = 0;
+         LoadedTarget & loaded : loadTargets(batch.targets, batch.options, own))
       results[batch.positions[next++]] = std::move(loaded);
   }
   return results;
+}
+
+std::vector<Capture> capturesOf(const Project &project) {
+  std::vector<Capture> captures;
+  for (const Batch &batch : batchesOf(project.targets))
+    std::ranges::move(capturesOf(batch.targets, batch.options), std::back_inserter(captures));
+  return captures;
 }
 
 } // namespace ddplint

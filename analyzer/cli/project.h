@@ -34,4 +34,7 @@ Project openProject(const ProjectOptions &options);
 std::vector<LoadedTarget> loadConfigured(const std::vector<ConfiguredTarget> &targets,
                                          const LoadContext &context = {});
 
+/// The Pythons that loadConfigured would start if the cache were empty.
+std::vector<Capture> capturesOf(const Project &project);
+
 } // namespace ddplint

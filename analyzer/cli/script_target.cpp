@@ -41,6 +41,8 @@ std::string quote(const std::string &word) {
   return quoted + "'";
 }
 
+fs::path logOf(const Sandbox &sandbox) { return sandbox.stem(0) + ".log"; }
+
 std::string lastLine(const fs::path &log) {
   constexpr std::streamoff kTail = 512;
   std::ifstream file(log, std::ios::ate);
@@ -116,36 +118,46 @@ std::vector<std::string> splitRunArguments(const std::vector<std::string> &words
   return ours;
 }
 
-Graph captureScript(const LoadedTarget &script, const TargetOptions &options,
-                    const LoadContext &context) {
+Capture scriptCapture(const std::string &target, const TargetOptions &options) {
   std::vector<std::string> command =
       pythonCommand(options.python, "ddplint.explore.script_launcher");
   command.insert(command.end(),
                  {"--weights", options.weights, "--timeout", std::to_string(options.timeout)});
-  const Cache cache(options, command, lastingVariables());
+  return {std::move(command), {target}, options.timeout};
+}
+
+Graph captureScript(const LoadedTarget &script, const TargetOptions &options,
+                    const LoadContext &context) {
+  Capture capture = scriptCapture(script.target, options);
+  const Cache cache(options, capture.command, lastingVariables());
   const bool is_trial = !script.overlay.empty();
   if (const auto answer =
           is_trial || !options.script_log.empty() ? std::nullopt : cache.find(script.target))
     return chooseLaunch(*answer);
 
-  Sandbox sandbox;
-  const std::string log = sandbox.stem(0) + ".log";
-  const fs::path reads = !is_trial && cache.canStore() ? sandbox.recordReads() : fs::path();
-  command.insert(command.end(),
-                 {"--overlay=" + script.overlay, "--", sandbox.folder(), script.target});
-  {
-    const Progress progress(
-        [&] { return describeScript(sandbox.activity(0), log); },
-        [&] { return context.preview ? previewOf(script, sandbox, context) : ""; });
-    const OnInterrupt stop([&] { return context.survives_interrupt && sandbox.interrupt(); });
-    sandbox.run(command, options.timeout);
+  const auto show = [&](const Sandbox &running) {
+    return Progress([&] { return describeScript(running.activity(0), logOf(running)); },
+                    [&] { return context.preview ? previewOf(script, running, context) : ""; });
+  };
+  const bool may_store = !is_trial && cache.canStore();
+  std::unique_ptr<Sandbox> sandbox =
+      context.standbys != nullptr ? context.standbys->run(capture, capture.targets, show) : nullptr;
+  if (!sandbox) {
+    sandbox = std::make_unique<Sandbox>();
+    if (may_store)
+      sandbox->recordReads();
+    capture.command.push_back("--overlay=" + script.overlay);
+    const Progress progress = show(*sandbox);
+    const OnInterrupt stop([&] { return context.survives_interrupt && sandbox->interrupt(); });
+    sandbox->run(capture.commandIn(*sandbox), capture.seconds());
   }
+  const fs::path log = logOf(*sandbox);
   if (!options.script_log.empty() && !is_trial && fs::exists(log))
     writeFile(options.script_log, readFile(log));
-  const std::string answer = sandbox.answer(0);
+  const std::string answer = sandbox->answer(0);
   Graph graph = chooseLaunch(answer);
-  if (!reads.empty() && llvm::none_of(graph.gaps, mayBeBadLuck))
-    cache.store(script.target, answer, reads);
+  if (may_store && llvm::none_of(graph.gaps, mayBeBadLuck))
+    cache.store(script.target, answer, sandbox->reads());
   return graph;
 }
 

@@ -18,6 +18,8 @@ std::vector<std::string> splitRunArguments(const std::vector<std::string> &words
 /// Each word after a space, quoted as for a shell.
 std::string shellWords(const std::vector<std::string> &words);
 
+Capture scriptCapture(const std::string &target, const TargetOptions &options);
+
 /// Throws InputError.
 Graph captureScript(const LoadedTarget &script, const TargetOptions &options,
                     const LoadContext &context);

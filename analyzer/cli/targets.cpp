@@ -62,9 +62,7 @@ std::string describeCaptures(const std::vector<LoadedTarget *> &jobs, const Sand
 /// An overlay is a trial of a fix.
 bool isCacheable(const LoadedTarget *job) { return job->overlay.empty(); }
 
-/// All jobs that the cache cannot answer go to one Python, which then imports torch once.
-void captureJobs(std::vector<LoadedTarget *> &jobs, const TargetOptions &options,
-                 const LoadContext &context) {
+std::vector<std::string> jobCommand(const TargetOptions &options) {
   std::vector<std::string> command = pythonCommand(options.python, "ddplint.explore");
   command.insert(command.end(),
                  {"--weights", options.weights, "--timeout", std::to_string(options.timeout)});
@@ -72,7 +70,29 @@ void captureJobs(std::vector<LoadedTarget *> &jobs, const TargetOptions &options
     command.push_back("--strategy=" + options.strategy);
   for (const std::string &output : options.loss)
     command.push_back("--loss=" + output);
-  const Cache cache(options, command);
+  return command;
+}
+
+Capture jobCapture(std::vector<std::string> targets, const TargetOptions &options,
+                   bool records_reads) {
+  Capture capture{jobCommand(options), std::move(targets), options.timeout};
+  if (records_reads)
+    capture.command.emplace_back("--record-reads");
+  return capture;
+}
+
+std::vector<std::string> targetsOf(const std::vector<LoadedTarget *> &jobs) {
+  std::vector<std::string> targets(jobs.size());
+  std::ranges::transform(jobs, targets.begin(), &LoadedTarget::target);
+  return targets;
+}
+
+/// All jobs that the cache cannot answer go to one Python, which then imports torch once.
+void captureJobs(std::vector<LoadedTarget *> &jobs, const TargetOptions &options,
+                 const LoadContext &context) {
+  const Cache cache(options, jobCommand(options));
+  Capture capture =
+      jobCapture(targetsOf(jobs), options, cache.canStore() && llvm::any_of(jobs, isCacheable));
   llvm::erase_if(jobs, [&](LoadedTarget *job) {
     if (const auto answer = isCacheable(job) ? cache.find(job->target) : std::nullopt)
       job->graph = parseGraph(*answer);
@@ -81,27 +101,28 @@ void captureJobs(std::vector<LoadedTarget *> &jobs, const TargetOptions &options
   if (jobs.empty())
     return;
 
-  Sandbox sandbox;
-  if (cache.canStore() && llvm::any_of(jobs, isCacheable))
-    command.emplace_back("--record-reads");
-  for (const LoadedTarget *job : jobs)
-    command.push_back("--overlay=" + job->overlay);
-  command.insert(command.end(), {"--", sandbox.folder()});
-  for (const LoadedTarget *job : jobs)
-    command.push_back(job->target);
-  {
-    const Progress progress([&] { return describeCaptures(jobs, sandbox); });
-    const OnInterrupt stop([&] { return context.survives_interrupt && sandbox.interrupt(); });
-    sandbox.run(command, static_cast<double>(options.timeout) * static_cast<double>(jobs.size()));
+  const auto show = [&](const Sandbox &running) {
+    return Progress([&] { return describeCaptures(jobs, running); });
+  };
+  std::unique_ptr<Sandbox> sandbox =
+      context.standbys != nullptr ? context.standbys->run(capture, targetsOf(jobs), show) : nullptr;
+  if (!sandbox) {
+    sandbox = std::make_unique<Sandbox>();
+    capture.targets = targetsOf(jobs);
+    for (const LoadedTarget *job : jobs)
+      capture.command.push_back("--overlay=" + job->overlay);
+    const Progress progress = show(*sandbox);
+    const OnInterrupt stop([&] { return context.survives_interrupt && sandbox->interrupt(); });
+    sandbox->run(capture.commandIn(*sandbox), capture.seconds());
   }
 
   for (std::size_t index = 0; index < jobs.size(); ++index)
     attempt(*jobs[index], [&] {
-      const std::string answer = sandbox.answer(index);
+      const std::string answer = sandbox->answer(index);
       // A capture that gave up may have run out of time or memory, and deserves another try.
       if (limitsOf(jobs[index]->graph.emplace(parseGraph(answer))).empty() &&
           isCacheable(jobs[index]))
-        cache.store(jobs[index]->target, answer, sandbox.stem(index) + ".reads");
+        cache.store(jobs[index]->target, answer, sandbox->stem(index) + ".reads");
     });
 }
 
@@ -137,6 +158,25 @@ std::vector<LoadedTarget> loadTargets(const std::vector<std::string> &targets,
       job->error = error.what();
   }
   return results;
+}
+
+std::vector<Capture> capturesOf(const std::vector<std::string> &targets,
+                                const TargetOptions &options) {
+  std::vector<Capture> captures;
+  std::vector<std::string> jobs;
+  for (const std::string &target : targets) {
+    LoadedTarget loaded;
+    attempt(loaded, [&] {
+      if (const TargetKind kind = kindOf(target); kind == TargetKind::job)
+        jobs.push_back(target);
+      else if (kind == TargetKind::script)
+        captures.push_back(scriptCapture(target, options));
+    });
+  }
+  if (!jobs.empty())
+    captures.insert(captures.begin(),
+                    jobCapture(jobs, options, Cache(options, jobCommand(options)).canStore()));
+  return captures;
 }
 
 } // namespace ddplint

@@ -1,6 +1,7 @@
 // From the targets on a command line to their graphs.
 #pragma once
 
+#include "cli/standbys.h"
 #include "config/target_options.h"
 #include "support/target.h"
 
@@ -27,11 +28,16 @@ struct LoadContext {
   bool survives_interrupt = false;
   /// Gets a script's graph so far, in another thread, and returns the lines to show for it.
   std::function<std::string(const std::string &target, const Graph &graph)> preview;
+  Standbys *standbys = nullptr; ///< Not with overlays.
 };
 
 /// One result for each target, in order. A target that cannot be loaded does not stop the others.
 std::vector<LoadedTarget> loadTargets(const std::vector<std::string> &targets,
                                       const TargetOptions &options,
                                       const LoadContext &context = {});
+
+/// The Pythons that loadTargets would start if the cache were empty.
+std::vector<Capture> capturesOf(const std::vector<std::string> &targets,
+                                const TargetOptions &options);
 
 } // namespace ddplint

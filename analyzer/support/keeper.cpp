@@ -72,6 +72,9 @@ public:
       watch(awaited);
     }
     descendants_.killAll();
+    // If ddplint is killed before it asks for the result, nothing else would clean up after it.
+    while (!is_stopped_ && !isOrphan() && launch_.limits.is_waiting())
+      is_stopped_ = sigtimedwait(&awaited, nullptr, &kPollInterval) == SIGTERM;
     if (isOrphan())
       Cleanup::runAll();
     return status_.value_or(kSignalBase + SIGKILL);
@@ -94,10 +97,11 @@ private:
   }
 
   void watch(const sigset_t &awaited) {
-    const Clock::time_point began = Clock::now();
+    Clock::time_point began = Clock::now();
     Clock::time_point checked = began, last_chance = Clock::time_point::max();
     while (!reap() && Clock::now() < last_chance) {
       if (sigtimedwait(&awaited, nullptr, &kPollInterval) == SIGTERM) {
+        is_stopped_ = true;
         kill(program_, SIGTERM);
         last_chance = std::min(last_chance, Clock::now() + kGrace);
       }
@@ -105,6 +109,8 @@ private:
         continue;
       checked = Clock::now();
       const ProcessLimits &limits = launch_.limits;
+      if (limits.is_waiting())
+        began = checked;
       const std::vector<pid_t> processes = descendants_.list();
       if (std::chrono::duration<double>(checked - began).count() > limits.seconds)
         return giveUp("did not finish within " + std::to_string(std::lround(limits.seconds)) +
@@ -154,6 +160,7 @@ private:
   Descendants descendants_;
   pid_t program_ = 0;
   pid_t victim_ = 0;
+  bool is_stopped_ = false;
   std::optional<int> status_;
 };
 

@@ -42,7 +42,6 @@ std::string drain(int descriptor) {
     if (text.size() > 2 * kOutputKept)
       text.erase(0, text.size() - kOutputKept);
   }
-  close(descriptor);
   return text;
 }
 
@@ -71,8 +70,9 @@ void removeTree(const std::filesystem::path &folder) {
 
 } // namespace
 
-ProcessResult runProcess(const std::vector<std::string> &command, const ProcessLimits &limits,
-                         const ProcessSetup &setup) {
+Process::Process(const std::vector<std::string> &command, const ProcessLimits &limits,
+                 const ProcessSetup &setup)
+    : name_(command.front()) {
   std::vector<std::string> words = command;
   std::vector<char *> arguments;
   arguments.reserve(words.size() + 1);
@@ -81,32 +81,43 @@ ProcessResult runProcess(const std::vector<std::string> &command, const ProcessL
   arguments.push_back(nullptr);
 
   memoryLimit(); // Settled before the fork, so that every program gets the same.
-  auto lock = holdOffQuitting();
+  const auto lock = holdOffQuitting();
   const auto output = makePipe();
   const auto failure = makePipe();
   const Launch launch{arguments.data(), output[1], failure[1], getpid(), limits, setup};
   const pid_t keeper = fork();
   if (keeper == 0)
     becomeKeeper(launch);
-  std::string reason = keeper < 0 ? std::strerror(errno) : "";
+  reason_ = keeper < 0 ? std::strerror(errno) : "";
   close(output[1]);
   close(failure[1]);
+  output_ = output[0];
+  failure_ = failure[0];
+  reaping_.emplace([this, keeper, parent = launch.parent] {
+    // A later keeper has a copy of this action, and by then the id may be another process's.
+    if (int status = 0; keeper > 0 && getpid() == parent && kill(keeper, SIGTERM) == 0 &&
+                        waitpid(keeper, &status, 0) > 0)
+      status_ = WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_FAILURE;
+  });
+}
 
-  ProcessResult result;
-  {
-    const Cleanup reaping([&] {
-      // The pipe ends only once the keeper is exiting, so the signal matters only to the watchdog.
-      if (int status = 0;
-          keeper > 0 && kill(keeper, SIGTERM) == 0 && waitpid(keeper, &status, 0) > 0)
-        result.status = WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_FAILURE;
-    });
-    lock.unlock();
-    reason += drain(failure[0]);
-    result.output = drain(output[0]);
-  }
-  if (!reason.empty())
-    throw InputError("cannot run " + command.front() + ": " + reason);
-  return result;
+Process::~Process() {
+  close(output_);
+  close(failure_);
+}
+
+ProcessResult Process::finish() {
+  reason_ += drain(failure_);
+  std::string output = drain(output_);
+  reaping_.reset(); // The pipe ends only once the keeper is exiting, so this stops nothing.
+  if (!reason_.empty())
+    throw InputError("cannot run " + name_ + ": " + reason_);
+  return {status_, std::move(output)};
+}
+
+ProcessResult runProcess(const std::vector<std::string> &command, const ProcessLimits &limits,
+                         const ProcessSetup &setup) {
+  return Process(command, limits, setup).finish();
 }
 
 std::string findPython(const std::string &requested) {

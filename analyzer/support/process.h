@@ -20,6 +20,8 @@ struct ProcessResult {
 struct ProcessLimits {
   double seconds = 1800;
   std::size_t processes = 4096;
+  /// The seconds count only once this is false. It is asked in another process.
+  std::function<bool()> is_waiting = [] { return false; };
 };
 
 /// What a program gets beyond this one's own surroundings.
@@ -28,8 +30,29 @@ struct ProcessSetup {
   std::function<void()> before_start; ///< Runs in the program's process, just before it does.
 };
 
-/// Runs `command` to its end, with nothing on standard input and within memoryLimit(). Nothing that
-/// it starts outlives it or this process. Throws InputError if it cannot be started.
+/// A running program, with nothing on standard input and within memoryLimit(). Nothing that it
+/// starts outlives it, this object or this process.
+class Process {
+public:
+  Process(const std::vector<std::string> &command, const ProcessLimits &limits,
+          const ProcessSetup &setup);
+  ~Process();
+  Process(const Process &) = delete;
+  Process &operator=(const Process &) = delete;
+
+  /// Waits for its end. Throws InputError if it could not be started.
+  ProcessResult finish();
+
+private:
+  std::string name_;
+  std::string reason_; ///< Why it could not be started.
+  int output_ = -1;
+  int failure_ = -1;
+  int status_ = 0;
+  std::optional<Cleanup> reaping_;
+};
+
+/// Runs a Process to its end.
 ProcessResult runProcess(const std::vector<std::string> &command, const ProcessLimits &limits = {},
                          const ProcessSetup &setup = {});
 

@@ -10,6 +10,7 @@
 #include <llvm/ADT/StringRef.h>
 
 #include <cerrno>
+#include <chrono>
 #include <cstring>
 #include <fstream>
 #include <sys/stat.h>
@@ -105,20 +106,43 @@ bool Sandbox::interrupt() const {
   return !activity(0).empty();
 }
 
-fs::path Sandbox::recordReads() const {
-  touch(root_ / "reads");
-  return root_ / "reads";
-}
+void Sandbox::recordReads() const { touch(reads()); }
 
 void Sandbox::run(const std::vector<std::string> &python, double seconds) {
   if (wasInterrupted())
     throw InputError("interrupted");
-  const ProcessResult result = runProcess(python, {.seconds = kSecondsToImport + seconds},
-                                          {variables(), [this] { confine(); }});
+  start(python, {.seconds = kSecondsToImport + seconds});
+  finish();
+}
+
+void Sandbox::standBy(const std::vector<std::string> &python, double seconds) {
+  recordReads();
+  touch(root_ / "standby");
+  start(python, {.seconds = kSecondsToImport + seconds, .is_waiting = [saved = root_ / "saved"] {
+                   return access(saved.c_str(), F_OK) != 0;
+                 }});
+}
+
+bool Sandbox::resume(const std::vector<std::string> &targets, double timeout) {
+  const std::chrono::duration<double> now = std::chrono::steady_clock::now().time_since_epoch();
+  writeFile(root_ / "saved", std::to_string(now.count() + timeout) + '\0' +
+                                 llvm::join(targets, llvm::StringRef("\0", 1)));
+  finish();
+  return fs::exists(root_ / "resumed") && !fs::exists(root_ / "declined");
+}
+
+void Sandbox::start(const std::vector<std::string> &python, const ProcessLimits &limits) {
+  python_ = python.front();
+  process_ =
+      std::make_unique<Process>(python, limits, ProcessSetup{variables(), [this] { confine(); }});
+}
+
+void Sandbox::finish() {
+  const ProcessResult result = process_->finish();
   scratch_.requireRoom();
   last_words_ = llvm::StringRef(result.output).trim().str();
   if (last_words_.empty())
-    last_words_ = python.front() + " ended with status " + std::to_string(result.status);
+    last_words_ = python_ + " ended with status " + std::to_string(result.status);
 }
 
 std::string Sandbox::answer(std::size_t task) const {

@@ -4,6 +4,7 @@
 #include "support/process.h"
 
 #include <cstdint>
+#include <memory>
 
 namespace ddplint {
 
@@ -36,12 +37,20 @@ public:
   /// Asks the tasks to answer with what they have. Returns false if none has begun to explore.
   bool interrupt() const;
 
-  /// Makes the sandbox record in this file what the Python and all that it starts read.
-  std::filesystem::path recordReads() const;
+  /// Makes the sandbox record in reads() what the Python and all that it starts read.
+  void recordReads() const;
+  std::filesystem::path reads() const { return root_ / "reads"; }
 
   /// `seconds` is what the tasks may take together. The Python times each itself, so this only ends
   /// one that is stuck. Throws InputError if it cannot start, or fills the disk.
   void run(const std::vector<std::string> &python, double seconds);
+
+  // python/ddplint/host/standby.py is the other end of these two, which together stand for run().
+  /// Starts the Python, which imports its libraries and waits. It records what it reads.
+  void standBy(const std::vector<std::string> &python, double seconds);
+  /// Lets it run `targets`, for `timeout` seconds each. Returns false if it could not use its head
+  /// start, and then its answers mean nothing.
+  bool resume(const std::vector<std::string> &targets, double timeout);
 
   /// Throws InputError with the task's error, or with whatever Python printed if it left nothing.
   std::string answer(std::size_t task) const;
@@ -49,12 +58,16 @@ public:
 private:
   std::vector<std::string> variables() const;
   void confine() const;
+  void start(const std::vector<std::string> &python, const ProcessLimits &limits);
+  void finish();
 
   Peers peers_;
   ScratchFolder scratch_;
   std::filesystem::path root_;
   std::filesystem::path library_;
   std::filesystem::path bytecode_; ///< Empty if the user has no cache that can be written.
+  std::string python_;
+  std::unique_ptr<Process> process_;
   std::string last_words_;
 };
 

@@ -12,12 +12,13 @@ import torch
 from ddplint.explore import scheduler
 from ddplint.explore.one_pass import JOB
 from ddplint.explore.protocol import Job, Layout
-from ddplint.host import overlay, processes, tasks
+from ddplint.host import overlay, processes, standby, tasks
 from ddplint.host.dependencies import dependencies
 from ddplint.observe import branches, job_rank
 from ddplint.observe.draws.python_draws import PythonDraws
 from ddplint.patches import stand_ins
-from ddplint.programs.preload import preload, preload_sharding
+from ddplint.programs import head_start
+from ddplint.programs.preload import imports_ahead, preload, preload_sharding, shared_imports
 
 
 def capture_all(jobs: list[Job], folder: Path, timeout: float) -> None:
@@ -26,7 +27,9 @@ def capture_all(jobs: list[Job], folder: Path, timeout: float) -> None:
     draws = PythonDraws()
     draws.install()
     stand_ins.install()
-    preload([job.target for job in jobs])
+    if standby.is_on():
+        jobs = _stand_by(jobs)
+    preload(shared_imports([job.target for job in jobs]))
     preload_sharding({job.sharding for job in jobs})
     gc.freeze()
     gc.enable()
@@ -38,6 +41,19 @@ def capture_all(jobs: list[Job], folder: Path, timeout: float) -> None:
 
     every = [task(job, folder / str(index)) for index, job in enumerate(jobs)]
     tasks.run(every, at_once=len(os.sched_getaffinity(0)))
+
+
+def _stand_by(jobs: list[Job]) -> list[Job]:
+    """Returns at the save, with the jobs to run: none if the wrong libraries have been imported."""
+    by_target = {job.target: job for job in jobs}
+    imports, still_lead = head_start.look_ahead(functools.partial(imports_ahead, list(by_target)))
+    preload(imports)
+    preload_sharding({job.sharding for job in jobs})
+    standby.wait()
+    if not still_lead():
+        return []
+    standby.resume()
+    return [by_target[target] for target in standby.wanted_targets()]
 
 
 def _begin(job: Job, stem: Path, draws: PythonDraws, deadline: float) -> str:

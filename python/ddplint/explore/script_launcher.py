@@ -10,7 +10,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from ddplint.host import isolation, processes, sandbox, tasks
+from ddplint.host import isolation, processes, sandbox, standby, tasks
 from ddplint.host.dependencies import script as dependencies
 from ddplint.job_error import JobError
 from ddplint.programs.command import launch_command
@@ -25,6 +25,8 @@ _SECONDS_FOR_WORKERS = 2
 """A command may start its workers and return. They have this long to show up."""
 _SECONDS_FOR_NEXT_LAUNCH = 10
 """Beside twice what the first one took to begin."""
+_TIMERS = ("/bin/timeout", "/bin/sleep")
+"""A command that runs one of these would count the wait for a save."""
 
 
 def main() -> None:
@@ -55,7 +57,7 @@ def _capture(command: list[str], gpus: int, hollow: bool, overlay: str, deadline
         )
     except OSError as error:
         raise JobError(f"cannot run `{command[0]}`: {error.strerror}") from None
-    _wait(process, settings)
+    _wait(process, settings, _stand_by(process, settings, today) if standby.is_on() else 0)
 
     if settings.file(".json").exists():
         dependencies.note_clocks(today)
@@ -63,15 +65,33 @@ def _capture(command: list[str], gpus: int, hollow: bool, overlay: str, deadline
     for file in map(settings.file, (".error", ".idle")):
         if file.exists():
             raise JobError(file.read_text(errors="replace"))
-    if (status := process.returncode) is None or (not status and time.monotonic() > deadline):
+    if (status := process.returncode) is None or (not status and time.monotonic() > settings.deadline):
         raise JobError("the script did not start to train in time; --timeout sets the limit")
     raise JobError(f"before it trained, the command {processes.describe_exit(status)}" if status else NO_DDP)
 
 
-def _wait(process: subprocess.Popen[bytes], settings: Settings) -> None:
-    started = last_seen = time.monotonic()
+def _stand_by(process: subprocess.Popen[bytes], settings: Settings, today: str) -> float:
+    """Returns at the save, with the seconds that the command has worked so far."""
+    started = busy_until = time.monotonic()
+    while standby.is_waiting():
+        if not standby.is_ready():
+            busy_until = time.monotonic()
+        if process.poll() is not None or busy_until > settings.first_deadline:
+            raise JobError("the command did not wait for the save")
+        time.sleep(standby.POLL_SECONDS)
+    if today != time.strftime("%Y-%m-%d") or any(
+        name.endswith(_TIMERS) for name in dependencies.names_read()
+    ):
+        raise JobError("the command could tell that it has waited")
+    standby.resume()
+    return busy_until - started
+
+
+def _wait(process: subprocess.Popen[bytes], settings: Settings, head_start: float) -> None:
+    last_seen = time.monotonic()
+    started = last_seen - head_start
     first_claim, give_up_at = 0.0, settings.deadline
-    while not settings.file(".done").exists() and not process.poll():
+    while not settings.file(".done").exists() and not process.poll() and not standby.is_declined():
         now = time.monotonic()
         if process.returncode is None or settings.is_any_alive():
             last_seen = now

@@ -17,7 +17,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from ddplint.host import interim, isolation, processes, sandbox
+from ddplint.host import interim, isolation, processes, sandbox, standby
 from ddplint.host.job_output import last_output, limit_output
 from ddplint.job_error import JobError
 
@@ -56,7 +56,7 @@ def run(tasks: Sequence[Task], at_once: int = 1) -> None:
             waiting.pop().file(".error").write_text("interrupted")
         while waiting and len(running) < at_once:
             running.append(_Running(waiting.pop(), running))
-        time.sleep(_POLL_SECONDS)
+        time.sleep(standby.POLL_SECONDS if standby.is_waiting() else _POLL_SECONDS)
         running = [each for each in running if not each.is_over()]
 
 
@@ -81,7 +81,7 @@ class _Running:
     def is_over(self) -> bool:
         limit_output(self._log)
         ended, status = os.waitpid(self._pid, os.WNOHANG)
-        if not ended and time.monotonic() < self._deadline + self._task.grace:
+        if not ended and time.monotonic() < standby.postponed(self._deadline) + self._task.grace:
             return False
         if not ended:
             os.kill(self._pid, signal.SIGKILL)

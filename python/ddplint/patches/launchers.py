@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from ddplint.patches import clusters, registry
-from ddplint.programs import origin
+from ddplint.programs import head_start, origin
 from ddplint.programs import script as program
 from ddplint.world.world import World
 
@@ -79,6 +79,7 @@ def _start(world: World, command: list[str]) -> None:
         for word in command[2:]
     ]
     kind, name, *arguments = words if words[0] == "-m" else ["--", *words]
+    head_start.take(kind, name, arguments)
     if kind == "--" and not os.path.exists(name):
         world.refuse(f"no such file: {name}; put -- before a command that is not a Python script")
     program.run(kind, name, arguments)

@@ -14,6 +14,7 @@ import sys
 from ddplint.host import overlay
 from ddplint.host.dependencies import script as dependencies
 from ddplint.host.requirements import why_unusable
+from ddplint.programs import head_start
 from ddplint.programs import script as program
 from ddplint.programs.settings import Settings
 
@@ -45,6 +46,7 @@ def main() -> None:
         settings.file(".error").write_text(reason, errors="replace")
         raise
     try:
+        head_start.take(kind, name, arguments)
         program.run(kind, name, arguments)
     except BaseException as error:
         process.finish(error)

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 
 from ddplint.observe.draws.python_draws import PythonDraws
 from ddplint.patches import launchers
-from ddplint.programs import instrument, seeds
+from ddplint.programs import head_start, instrument, seeds
 from ddplint.programs.settings import VARIABLE, Settings
 from ddplint.world.world import World
 
@@ -33,6 +33,7 @@ class ScriptProcess(ABC):
 
     def claim(self) -> None:
         """Returns in only one of the processes, if the command starts several ranks itself."""
+        head_start.wait()
         try:
             self.settings.file(".claimed").touch(exist_ok=False)
         except FileExistsError:

@@ -10,6 +10,8 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+from ddplint.host import standby
+
 VARIABLE = "DDPLINT_SCRIPT"
 
 
@@ -17,11 +19,15 @@ VARIABLE = "DDPLINT_SCRIPT"
 class Settings:
     stem: str
     gpus: int
-    deadline: float
+    first_deadline: float
     hollow: bool
     overlay: str
     process_class: str = "ddplint.observe.script_rank:RecordedScript"
     """Each process makes one from these settings, and calls its `finish` when the program has ended."""
+
+    @property
+    def deadline(self) -> float:
+        return standby.postponed(self.first_deadline)
 
     def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
         """Those that make a Python process attach itself."""

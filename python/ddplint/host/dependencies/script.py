@@ -41,10 +41,16 @@ def give_up(reason: str) -> None:
     _record("unkeyable", reason)
 
 
+def names_read() -> list[str]:
+    """So far, by any program of the command."""
+    with sandbox.bypassed():
+        return os.fsdecode(_journal().read_bytes()).split("\0")[1::3] if _journal().exists() else []
+
+
 def note_clocks(today: str) -> None:
     """Call when the script has ended. `today` is the date on which it began."""
+    names = names_read()
     with sandbox.bypassed():
-        names = os.fsdecode(_journal().read_bytes()).split("\0")[1::3] if _journal().exists() else []
         if any(name.endswith("/bin/date") for name in names):
             _record("date", "the date", today)
         for name in dict.fromkeys(names):

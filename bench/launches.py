@@ -70,16 +70,32 @@ def whole(setup: Setup) -> Iterator[Line]:
     yield Line("`run`, the median of the four", "the floor", f"{median:.2f} x", "at most 2 x", median <= 2)
 
 
+def _after_edit(command: Command, file: Path, old: str, new: str, pause: Cost) -> Cost:
+    """From the save to the report. A person reads the last report and types for at least `pause`."""
+    with _on_terminal(command, file.parent) as wait_for:
+        wait_for(_WAITING)
+        time.sleep(pause.seconds)
+        assert old in file.read_text()
+        file.write_text(file.read_text().replace(old, new))
+        return wait_for(_WAITING)
+
+
 def watch(setup: Setup) -> Iterator[Line]:
     folder = shutil.copytree(LAUNCHES, setup.folder / "project")
-    script, model = folder / "with_torch.py", folder / "layer_drop.py"
-    with _on_terminal(_run(script, "--watch", "--no-cache"), folder) as wait_for:
-        wait_for(_WAITING)
-        model.write_text(model.read_text().replace("use_cache=False", "use_cache=False, dropout=0.2"))
-        ours = wait_for(_WAITING)
-    yield at_most(
-        "`run --watch`, after an edit to the model", "the floor", ours, run(*baseline("floor", script)), 0.3
+    script, job = folder / "with_torch.py", Path(shutil.copy(WORKLOADS / "gpt2.py", folder))
+
+    floor, command = run(*baseline("floor", script)), _run(script, "--watch", "--no-cache")
+    ours = _after_edit(
+        command, folder / "layer_drop.py", "use_cache=False", "use_cache=False, dropout=0.2", floor
     )
+    yield at_most("`run --watch`, after an edit to the model", "the floor", ours, floor, 0.3)
+
+    floor, command = (
+        run(*baseline("floor", job)),
+        [DDPLINT, "check", "--isolated", "--watch", "--no-cache", job],
+    )
+    ours = _after_edit(command, job, "GPT2Config()", "GPT2Config(resid_pdrop=0.2)", floor)
+    yield at_most("`check --watch`, after an edit to GPT-2", "the floor", ours, floor, 0.3)
 
 
 def crash(setup: Setup) -> Iterator[Line]:

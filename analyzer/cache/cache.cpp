@@ -104,7 +104,8 @@ std::optional<std::string> Cache::find(const std::string &target) const {
   std::error_code ignored;
   fs::last_write_time(entryOf(target), fs::file_time_type::clock::now(), ignored);
   say(target, "answered from the cache");
-  return content.substr(size).str();
+  entry.erase(0, entry.size() - content.substr(size).size());
+  return entry;
 }
 
 void Cache::store(const std::string &target, const std::string &answer,

@@ -25,13 +25,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::vector<std::string> ownSources(const LoadedTarget &loaded) {
-  std::vector<std::string> paths;
-  if (loaded.graph)
-    for (const File &file : loaded.graph->files)
-      if (!file.library)
-        paths.push_back(file.path);
-  return paths;
+std::vector<std::string> sourcesOf(const LoadedTarget &loaded) {
+  if (loaded.judged)
+    return loaded.judged->sources;
+  return loaded.graph ? ownSources(*loaded.graph) : std::vector<std::string>();
 }
 
 class Checker {
@@ -62,13 +59,14 @@ public:
         project_.targets, {.survives_interrupt = !options_.write_baseline &&
                                                  !options_.fix.wanted() && !options_.watch,
                            .preview = std::bind_front(&Checker::preview, this),
+                           .needs_graphs = !save_graph_.empty() || options_.fix.wanted(),
                            .standbys = standbys});
     if (wasInterrupted() &&
         llvm::none_of(loaded, [](const auto &each) { return each.graph.has_value(); }))
       throw InputError("interrupted");
     for (const auto &[each, configured] : llvm::zip(loaded, project_.targets)) {
       reports_.push_back(judge(each, configured.selection, configured.options.setting()));
-      sources_.push_back(ownSources(each));
+      sources_.push_back(sourcesOf(each));
       if (each.graph && !save_graph_.empty())
         writeFile(save_graph_, formatGraph(*each.graph));
     }
@@ -97,9 +95,10 @@ private:
 
   TargetReport judge(const LoadedTarget &loaded, const Selection &selection,
                      Setting setting) const {
-    if (!loaded.graph)
+    if (!loaded.graph && !loaded.judged)
       return {.target = loaded.target, .error = loaded.error};
-    TargetReport report = buildReport(loaded.target, *loaded.graph, setting);
+    TargetReport report =
+        loaded.judged ? loaded.judged->report : buildReport(loaded.target, *loaded.graph, setting);
     silenceFindings(report, selection, baseline_, loaded.overlay);
     return report;
   }

@@ -1,6 +1,7 @@
 #include "cli/script_target.h"
 
 #include "cache/cache.h"
+#include "cache/packing.h"
 #include "cli/progress.h"
 #include "cli/python_command.h"
 #include "graph/graph_file.h"
@@ -126,14 +127,20 @@ Capture scriptCapture(const std::string &target, const TargetOptions &options) {
   return {std::move(command), {target}, options.timeout};
 }
 
-Graph captureScript(const LoadedTarget &script, const TargetOptions &options,
-                    const LoadContext &context) {
+void captureScript(LoadedTarget &script, const TargetOptions &options, const LoadContext &context) {
   Capture capture = scriptCapture(script.target, options);
   const Cache cache(options, capture.command, lastingVariables());
   const bool is_trial = !script.overlay.empty();
   if (const auto answer =
-          is_trial || !options.script_log.empty() ? std::nullopt : cache.find(script.target))
-    return chooseLaunch(*answer);
+          is_trial || !options.script_log.empty() ? std::nullopt : cache.find(script.target)) {
+    std::string_view rest = *answer;
+    auto judged = packing::take<JudgedScript>(rest);
+    if (context.needs_graphs)
+      script.graph = chooseLaunch(rest);
+    else
+      script.judged = std::move(judged);
+    return;
+  }
 
   const auto show = [&](const Sandbox &running) {
     return Progress([&] { return describeScript(running.activity(0), logOf(running)); },
@@ -155,10 +162,16 @@ Graph captureScript(const LoadedTarget &script, const TargetOptions &options,
   if (!options.script_log.empty() && !is_trial && fs::exists(log))
     writeFile(options.script_log, readFile(log));
   const std::string answer = sandbox->answer(0);
-  Graph graph = chooseLaunch(answer);
-  if (may_store && llvm::none_of(graph.gaps, mayBeBadLuck))
-    cache.store(script.target, answer, sandbox->reads());
-  return graph;
+  const Graph &graph = script.graph.emplace(chooseLaunch(answer));
+  if (!may_store || llvm::any_of(graph.gaps, mayBeBadLuck))
+    return;
+  // A script chooses its own setting, so no option changes this.
+  JudgedScript judged{buildReport(script.target, graph, Setting::plain), ownSources(graph)};
+  std::string packed;
+  packing::append(packed, judged);
+  cache.store(script.target, packed + answer, sandbox->reads());
+  if (!context.needs_graphs)
+    script.judged = std::move(judged);
 }
 
 } // namespace ddplint

@@ -20,8 +20,7 @@ std::string shellWords(const std::vector<std::string> &words);
 
 Capture scriptCapture(const std::string &target, const TargetOptions &options);
 
-/// Throws InputError.
-Graph captureScript(const LoadedTarget &script, const TargetOptions &options,
-                    const LoadContext &context);
+/// Gives the script its graph, its judgement or both. Throws InputError.
+void captureScript(LoadedTarget &script, const TargetOptions &options, const LoadContext &context);
 
 } // namespace ddplint

@@ -128,6 +128,14 @@ void captureJobs(std::vector<LoadedTarget *> &jobs, const TargetOptions &options
 
 } // namespace
 
+std::vector<std::string> ownSources(const Graph &graph) {
+  std::vector<std::string> paths;
+  for (const File &file : graph.files)
+    if (!file.library)
+      paths.push_back(file.path);
+  return paths;
+}
+
 std::vector<LoadedTarget> loadTargets(const std::vector<std::string> &targets,
                                       const TargetOptions &options, const LoadContext &context) {
   std::vector<LoadedTarget> results(targets.size());
@@ -143,7 +151,7 @@ std::vector<LoadedTarget> loadTargets(const std::vector<std::string> &targets,
       if (loaded.kind == TargetKind::job)
         jobs.push_back(&loaded);
       else if (loaded.kind == TargetKind::script)
-        loaded.graph = captureScript(loaded, options, context);
+        captureScript(loaded, options, context);
       else if (loaded.kind == TargetKind::graph)
         loaded.graph = parseGraph(readFile(loaded.target));
       else

@@ -81,6 +81,12 @@ def test_a_note_and_a_new_commit_cost_nothing_and_a_setting_counts(project):
     is_hit, second = run(project, "train.py")
     assert not is_hit
     assert second["findings"][0]["rule"] == "unused-parameter"
+    assert run(project, "train.py") == (True, second)
+    graph = project.cache.with_name("graph.json")  # To save it, the cached graph is judged again.
+    assert run(project, "--save-graph", graph, "train.py") == (True, second)
+    assert json.loads(graph.read_text())["steps"]
+    is_hit, silenced = run(project, "--ignore", "unused-parameter", "train.py")
+    assert is_hit and silenced["ignored"][0]["rule"] == "unused-parameter"
 
 
 @pytest.mark.parametrize(

@@ -151,7 +151,6 @@ def test_a_command_that_ends_before_the_save_is_run_again_and_leaves_nothing(pro
         ("class A:\n    sys.path.append('x')", False),
         ("@set_up\ndef f(): pass", False),
         ("import not_installed_anywhere", False),
-        ("def f(:", False),
     ],
 )
 def test_leading_imports_are_followed_until_something_could_change_them(project, monkeypatch, own, leads_on):

@@ -91,7 +91,10 @@ def test_a_python_that_stood_by_runs_only_the_edited_job_and_caches_it_with_its_
     project.write("size.py", "SPARE = False\n")
     project.write("same.py", job())
     project.write("edited.py", job("SPARE", "from size import SPARE"))
-    with watching(project, "check", "same.py", "edited.py", end=signal.SIGKILL) as watch:
+    (library := project.folder.with_name("site-packages")).mkdir()
+    with watching(
+        project, "check", "same.py", "edited.py", end=signal.SIGKILL, PYTHONPATH=str(library)
+    ) as watch:
         assert FINDING not in watch.next_report()
         watch.let_import()
         project.write("size.py", "SPARE = True\n")
@@ -102,6 +105,12 @@ def test_a_python_that_stood_by_runs_only_the_edited_job_and_caches_it_with_its_
         assert watch.next_report().count("answered from the cache") == 2
         project.write("size.py", "SPARE = False\n")
         assert FINDING not in watch.next_report()
+
+        wait_until(lambda: any(b"numpy" in file.read_bytes() for file in watch.scratch.glob("*/reads")))
+        (library / "numpy.py").write_text("raise ImportError('a broken upgrade')")
+        project.write("notes.yaml", "")
+        report = watch.next_report()
+        assert "site-packages changed" in report and "a broken upgrade" in report
 
 
 def test_a_script_is_judged_as_saved_whatever_was_imported_for_it(project):

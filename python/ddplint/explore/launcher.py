@@ -18,7 +18,7 @@ from ddplint.observe import branches, job_rank
 from ddplint.observe.draws.python_draws import PythonDraws
 from ddplint.patches import stand_ins
 from ddplint.programs import head_start
-from ddplint.programs.preload import imports_ahead, preload, preload_sharding, shared_imports
+from ddplint.programs.preload import import_all, imports_ahead, preload, preload_sharding
 
 
 def capture_all(jobs: list[Job], folder: Path, timeout: float) -> None:
@@ -29,7 +29,7 @@ def capture_all(jobs: list[Job], folder: Path, timeout: float) -> None:
     stand_ins.install()
     if standby.is_on():
         jobs = _stand_by(jobs)
-    preload(shared_imports([job.target for job in jobs]))
+    preload([job.target for job in jobs])
     preload_sharding({job.sharding for job in jobs})
     gc.freeze()
     gc.enable()
@@ -47,7 +47,7 @@ def _stand_by(jobs: list[Job]) -> list[Job]:
     """Returns at the save, with the jobs to run: none if the wrong libraries have been imported."""
     by_target = {job.target: job for job in jobs}
     imports, still_lead = head_start.look_ahead(functools.partial(imports_ahead, list(by_target)))
-    preload(imports)
+    import_all(imports)
     preload_sharding({job.sharding for job in jobs})
     standby.wait()
     if not still_lead():

@@ -13,7 +13,9 @@ from pathlib import Path
 
 from ddplint.host import sandbox
 
-POLL_SECONDS = 0.02
+POLL_SECONDS = 0.2
+"""For the processes that only supervise: the wait can last for hours."""
+_GATE_POLL_SECONDS = 0.03
 
 
 def is_on() -> bool:
@@ -31,8 +33,8 @@ def is_ready() -> bool:
 
 def wait() -> None:
     _make("ready")
-    while is_waiting():
-        time.sleep(POLL_SECONDS)
+    while not _is_there("saved"):
+        time.sleep(_GATE_POLL_SECONDS)
 
 
 def wanted_targets() -> list[str]:

@@ -26,13 +26,17 @@ _HARMLESS_LIBRARIES = SHARED_LIBRARIES | {"numpy", "PIL", "scipy", "tqdm", "typi
 _LIBRARY_CORES = {"hf": "transformers.modeling_layers", "timm": "timm", "torchvision": "torchvision"}
 
 
-def preload(imports: list[Import]) -> None:
+def preload(targets: list[str]) -> None:
+    import_all(_shared_imports(targets))
+
+
+def import_all(imports: list[Import]) -> None:
     for each in imports:
         with contextlib.suppress(Exception):  # The job's own import will report it.
             each.run()
 
 
-def shared_imports(targets: list[str]) -> list[Import]:
+def _shared_imports(targets: list[str]) -> list[Import]:
     files = [place for place, _ in map(split_target, targets) if os.path.isfile(place)]
     folders = [os.getcwd(), *(os.path.dirname(os.path.abspath(file)) for file in files)]
     # The user's own copy of a library, beside their job, wins over the installed one.
@@ -64,7 +68,7 @@ def imports_ahead(targets: list[str]) -> list[Import]:
         of_jobs.append(list(itertools.takewhile(lambda each: each.library in _HARMLESS_LIBRARIES, found)))
     common = SHARED_LIBRARIES.intersection(*({each.library for each in found} for found in of_jobs))
     return [
-        *shared_imports(targets),
+        *_shared_imports(targets),
         *(each for found in of_jobs for each in found if each.library in common),
     ]
 

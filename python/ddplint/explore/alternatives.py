@@ -14,7 +14,7 @@ from ddplint.explore.ranks import Ranks
 from ddplint.explore.schedule import CHEAP_TICK
 from ddplint.explore.steering import MAX_STEERED_TRIALS, Steering, paths_of
 from ddplint.explore.trials import HIGH, Source, Trial
-from ddplint.observe.sites import Frame
+from ddplint.observe.sites import Frame, is_library
 
 MAX_FORKED_STEPS = 12
 DRY_SAMPLES, MAX_SAMPLES, SAMPLES_FOR_SIBLINGS = 8, 40, 160
@@ -22,6 +22,7 @@ RESAMPLED_OPERATIONS = 6_000
 """In all, for a script. Its own next batches show as much as other seeds do."""
 STEPS_AFTER_CHANGE = 2
 """How far to follow an alternative that leaves another state than the natural step does."""
+_TRAINING_EVENTS = ("forward", "run", "update", "change")
 
 
 @dataclass
@@ -227,7 +228,13 @@ def _features(records: list[Record], front_end: str) -> set[Any]:
     if not varying or any(record.error for record in records):
         return set()
     schedule = {(site, outcome) for site, d in decisions if d.source == "step" for outcome in d.outcomes}
-    return varying | schedule | set(_routine(records))
+    if not is_costly:
+        return varying | schedule | set(_routine(records))
+    # A trainer's own logging and saving have no bearing on the draws, and make each trial dear.
+    drawing = {source.site.file for source in trials.sources(records)}
+    schedule = {each for each in schedule if each[0].file in drawing or not is_library(each[0].file)}
+    training = {tuple(each for each in own if each[0] in _TRAINING_EVENTS) for own in _routine(records)}
+    return varying | schedule | training
 
 
 def _reads(record: Record) -> dict[ParameterKey, Frame]:

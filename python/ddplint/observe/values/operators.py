@@ -13,6 +13,7 @@ from ddplint.patches.torch_private import schema
 
 _SIZE_ARGUMENTS = ("size", "repeats", "output_size", "pad", "n", "m", "steps", "num_classes", "num_weights")
 _UNTAGGED_VIEWS = named("_unsafe_view set_ resize_")
+_READ_NO_VALUES = named("is_pinned is_same_size is_set_to")
 _UNTAGGED_REVEALERS = named("_unique _unique2 unique_consecutive unique_dim unique_dim_consecutive")
 _TEMPLATES = named("""
     empty_like full_like ones_like zeros_like rand_like randint_like randn_like
@@ -81,6 +82,7 @@ class Operator:
     overwrites: bool
     """Nothing is left of the values that its written arguments had."""
     is_view: bool
+    """Or it only asks about a tensor's place. Either way it touches no value."""
     is_opened: bool
     """Its kernel only calls other operators, and the dispatch mode has to see those."""
     is_foreach: bool
@@ -147,7 +149,9 @@ def describe(func: Any) -> Operator:
         returns=len(signature.returns),
         returns_fresh=not written or any(r.alias_info is None for r in signature.returns),
         overwrites=bool(written) and set(written) <= set(unread),
-        is_view=reshapes or (not written and any(a.alias_info is not None for a in arguments)),
+        is_view=reshapes
+        or key in _READ_NO_VALUES
+        or (not written and any(a.alias_info is not None for a in arguments)),
         is_opened=namespace in _OPENED_NAMESPACES or key in _OPENED,
         is_foreach=key in _FOREACH,
         is_seeded=is_seeded,

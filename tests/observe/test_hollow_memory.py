@@ -116,3 +116,7 @@ def test_a_model_that_was_built_on_the_meta_device_gets_hollow_weights(mode):
     assert torch.empty_like(layer.weight).is_meta
     layer.to_empty(device="cpu")
     assert is_hollow(layer.weight) and not is_hollow(layer.bias)
+
+
+def test_a_huge_tensor_can_be_asked_whether_it_is_pinned():
+    assert not torch.empty(1 << 27).is_pinned()

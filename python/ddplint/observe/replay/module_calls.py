@@ -109,20 +109,18 @@ class ModuleCalls:
     def _call(self, call: Any, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         if not torch_private.own_modules(module):
             return call(module, *args, **kwargs)
-        run = self._checkpoints.run
-        turn = run.turn_of(module) if run else None
         compute = functools.partial(call, module, *args, **kwargs)
-        if run and run.is_second:
-            return self._go_again(run.ways.get(turn), compute, args, kwargs)
-        if not (self.values.hollow.elements and self._applies()):
-            return compute()
-        result, way = self._go(module, compute, args, kwargs)
-        if run and turn and way:
-            run.ways[turn] = way
-        return result
+        if (run := self._checkpoints.run) is None:
+            return self._go(module, compute, args, kwargs)[0]
+        turn = run.turn_of(module)
+        if not run.is_second:
+            result, run.ways[turn] = self._go(module, compute, args, kwargs)
+            return result
+        way = run.ways.get(turn)
+        return self._go_again(way, compute, args, kwargs) if way else compute()
 
     def _go(self, module: nn.Module, compute: Any, args: Any, kwargs: Any) -> tuple[Any, _Way | None]:
-        opened = untraced(self._begin, module, args, kwargs)
+        opened = untraced(self._begin, module, args, kwargs) if self._applies() else None
         if opened is None:
             return compute(), None
         if not isinstance(opened, _Open):
@@ -137,18 +135,15 @@ class ModuleCalls:
             untraced(self._end, opened, result, args, kwargs)
         return result, opened.played and _Way(opened.played, has_run=True)
 
-    def _go_again(self, way: _Way | None, compute: Any, args: Any, kwargs: Any) -> Any:
+    def _go_again(self, way: _Way, compute: Any, args: Any, kwargs: Any) -> Any:
         """As it went in the checkpoint's first run, down to its values and its draws."""
         with unobserved():
-            given = way and arguments.split(args, kwargs)
-            if not (way and given):
-                states = []
-            elif way.has_run:
-                states = [generator.get_state() for generator in _GENERATORS]
-            else:
+            given = arguments.split(args, kwargs)
+            if given and not way.has_run:
                 return untraced(self._replay, way.played, given.tensors)
+            states = _generator_states()
         result = compute()
-        if way and given:
+        if given:
             with unobserved():
                 self._stamp(way.played.summary, result, given.tensors, states)
         return result
@@ -162,6 +157,8 @@ class ModuleCalls:
         return moved
 
     def _applies(self) -> bool:
+        if not self.values.hollow.elements:
+            return False
         is_watched = self.recorder.active and self.values.variation.in_step and self.tracer.is_tracing()
         if not is_watched or self._checkpoints.has_other_hooks or self.runs.has_created_graph:
             return False
@@ -198,7 +195,7 @@ class ModuleCalls:
                 return self._replay(played, given.tensors), _Way(played, has_run=False)
             if not surroundings or not self._entered[type(module)].keys() <= surroundings.codes:
                 surroundings = self._survey(past)
-            states = [generator.get_state() for generator in _GENERATORS]
+            states = _generator_states()
         values, journal = self.values, Journal(next(self._serials))
         opened = _Open(
             past, given, key, surroundings, journal, values.journal, self._signs(), values.variation.drawn,
@@ -293,6 +290,10 @@ class ModuleCalls:
             for each in gradients:
                 taint.add(each, bits)
         return gradients
+
+
+def _generator_states() -> list[torch.Tensor]:
+    return [generator.get_state() for generator in _GENERATORS]
 
 
 def _set_back(states: list[torch.Tensor]) -> list[torch.Generator]:

@@ -41,3 +41,32 @@ def test_calls_in_a_checkpoint_are_replayed_up_to_a_late_fault(kind, step, tmp_p
     _, _, late = log.read_text().rpartition("step 7")
     assert "step 9" in late
     assert "the mixer ran" not in late
+
+
+WHOLE_BLOCKS = """
+import torch, torch.distributed as dist
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+class Net(nn.Sequential):
+    def forward(self, x):
+        for block in self:
+            x = checkpoint(block, x, use_reentrant=True)
+        return x
+
+dist.init_process_group("gloo")
+layers = lambda: (each for _ in range(4) for each in (nn.Linear(300, 300), nn.GELU()))
+model = nn.parallel.DistributedDataParallel(Net(*(nn.Sequential(*layers()) for _ in range(12))))
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+for step in range(8):
+    model(torch.randn(256, 300, requires_grad=True)).mean().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+"""
+
+
+def test_a_reentrant_checkpoint_gives_its_gradients_when_all_of_it_is_replayed(tmp_path):
+    (tmp_path / "train.py").write_text(WHOLE_BLOCKS)
+    _, report = run("train.py", cwd=tmp_path)
+    assert results(report)[0] == "ok"
+    assert {each["gradient"] for each in report["parameters"]} == {"always"}

@@ -1,8 +1,8 @@
 """Leaves out a backward that could only repeat an earlier one. It is over half of a large model's step.
 
-All that a backward adds to the graph comes from the Python that it runs, and from gradients that
-are undefined or sparse. One that had none of these is plain, and so is a later one with no further
-kind of node, no further leaf and no new hook.
+All that a backward adds to the graph comes from the Python and the backwards that it runs, and
+from gradients that are undefined or sparse. One that had none of these is plain, and so is a later
+one with no further kind of node, no further leaf and no new hook.
 """
 
 from __future__ import annotations
@@ -50,7 +50,8 @@ class PlainBackward:
         before, operations = self._signs_of_python(), self.values.operations
         result = run()
         operations = self.values.operations - operations
-        is_plain = before == self._signs_of_python() and not (fields["undefined"] or fields["sparse"])
+        is_unusual = fields["undefined"] or fields["sparse"] or fields["inner"]
+        is_plain = before == self._signs_of_python() and not is_unusual
         if is_plain and operations >= MIN_OPERATIONS:
             self._known |= kinds
             self._operations_per_node = operations / len(nodes)

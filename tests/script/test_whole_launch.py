@@ -147,6 +147,13 @@ def test_a_second_launch_is_checked_with_the_files_of_the_first(command, tmp_pat
     assert shown_lines(report["findings"][0])[0].endswith("# second")
 
 
+def test_a_command_that_breaks_off_between_two_launches_is_not_clean(tmp_path):
+    (tmp_path / "train.py").write_text(TWO_PHASES)
+    command = "torchrun train.py first && false && torchrun train.py second"
+    code, report = run("--", "sh", "-c", command, cwd=tmp_path)
+    assert (code, results(report)[0]) == (2, "unknown")
+
+
 QUEUE = """
 import torch, torch.distributed as dist
 

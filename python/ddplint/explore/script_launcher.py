@@ -115,10 +115,8 @@ def _with_what_followed(settings: Settings, status: int | None) -> str:
         gap = {"kind": "raised", "message": f"the command's next launch was not checked: {reason}"}
     elif status != 0 and not settings.file(".done").exists():
         end = "was left running" if status is None else processes.describe_exit(status)
-        gap = {
-            "kind": "not_reached",
-            "message": f"after this launch the command {end}; any later one was missed",
-        }
+        message = f"after this launch the command {end}, so any later one was missed; check each by itself"
+        gap = {"kind": "stopped" if status is None else "raised", "message": message}
     else:
         return graphs
     *earlier, last = graphs.splitlines()

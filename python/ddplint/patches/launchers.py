@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -44,7 +43,7 @@ def install(world: World, finish: Callable[[None], None]) -> None:
         variables = kwargs.get("env") or {}
         is_other_rank = any(variables.get(name, "0") != "0" for name in _RANK_VARIABLES)
         # The explorer runs those. The ranks may have been forked just as the script was about to start them.
-        if is_other_rank and (world.rank in (None, 0) or _starts_this_program(args)):
+        if is_other_rank and (world.rank in (None, 0) or _may_start_ranks(world)):
             args, rest, kwargs = ["true"], (), {}
         elif world.rank is None:
             os.environ[origin.VARIABLE] = origin.of_child()
@@ -60,13 +59,10 @@ def install(world: World, finish: Callable[[None], None]) -> None:
     clusters.install(world)
 
 
-def _starts_this_program(command: Any) -> bool:
-    """Any other is a helper, which has the rank's variables only because it was given them all."""
-    if isinstance(command, (str, bytes, os.PathLike)):
-        return False
-    module = getattr(getattr(sys.modules["__main__"], "__spec__", None), "name", None)
-    file = os.path.basename(sys.argv[0])
-    return any(word == module or os.path.basename(word) == file for word in map(os.fsdecode, command))
+def _may_start_ranks(world: World) -> bool:
+    """Otherwise the command is a helper, which has a rank's variables only because it was given them all."""
+    has_launcher = world.is_spawning or "TORCHELASTIC_RUN_ID" in os.environ
+    return not (has_launcher or world.groups)
 
 
 def _start(world: World, command: list[str]) -> None:

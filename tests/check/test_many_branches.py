@@ -128,6 +128,7 @@ def test_the_runs_of_an_archive_do_not_grow_with_its_branches(tmp_path):
     assert len(many["findings"]) == 200
 
 
+@pytest.mark.slow
 @both_front_ends
 def test_a_branch_whose_company_raises_is_tried_alone(write, tmp_path):
     refusal = "if torch.rand(1).item() > 0.9999:\n    raise ValueError('bad luck')"

@@ -86,6 +86,7 @@ def test_each_save_gets_a_report_and_a_broken_one_ends_nothing(project):
         assert "error[unused-output]" in watch.next_report()
 
 
+@pytest.mark.slow
 def test_a_python_that_stood_by_runs_only_the_edited_job_and_caches_it_with_its_dependencies(project):
     project.write("net.py", MODEL)
     project.write("size.py", "SPARE = False\n")

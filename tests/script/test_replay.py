@@ -33,7 +33,9 @@ def test_a_weight_that_changes_before_the_backward_raises_in_a_replayed_call_too
     assert "modified by an inplace operation" in str(report)
 
 
-@pytest.mark.parametrize(("kind", "step"), [("plain", 12), ("reentrant", 12), ("sharded", 11)])
+@pytest.mark.parametrize(
+    ("kind", "step"), [("plain", 12), pytest.param("reentrant", 12, marks=pytest.mark.slow), ("sharded", 11)]
+)
 def test_calls_in_a_checkpoint_are_replayed_up_to_a_late_fault(kind, step, tmp_path):
     log = tmp_path / "log"
     _, report = run("--script-log", log, SCRIPT.with_name("checkpointed.py"), kind, "late", cwd=tmp_path)

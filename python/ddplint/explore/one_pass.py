@@ -36,6 +36,8 @@ MIN_STEPS_IN_TICK, MAX_OPERATIONS_IN_TICK = 16, 30_000
 SNAPSHOT_OPERATIONS = 3_000
 """Steps that cost more than this are dearer to run again than a new snapshot is."""
 MAX_REAL_ELEMENTS = 1 << 25
+MAX_LONGER_EVALUATIONS = 4
+"""Each costs a new start."""
 CHEAP_STEP, MAX_CHEAP_WORLD = 500, 8
 """With steps of fewer operators, a world of up to so many ranks is run whole."""
 
@@ -152,13 +154,19 @@ class Pass:
 
     def _keep_evaluations_apart(self, records: list[Record]) -> None:
         """Cut to one length, loops that really differ would hide a hang."""
+        events = records[0].execution["events"]
+        if not any(event.get("purpose") in ("job", "buffers") for event in events):
+            return
         for name in records[0].progress.evaluations:
-            every = {each.progress.evaluations.get(name) for each in records}
-            rounds = [each for each in every if each]
+            rounds = {found for each in records if (found := each.progress.evaluations.get(name))}
             if len(rounds) > 1 and len({each.kept for each in rounds}) == 1:
-                longest = max(rounds).real
-                if longest not in self.writer.layout.longer_evaluations:
+                longest, longer = max(rounds).real, self.writer.layout.longer_evaluations
+                if longest not in longer and len(longer) < MAX_LONGER_EVALUATIONS:
                     raise Restart(longer_evaluations=(longest,))
+                message = (
+                    "this loop's length differs by rank, and was cut to one; check with a smaller sample"
+                )
+                self.writer.note(Gap("budget", message, Stack((Frame(*name[:2]),))))
 
     def _hold_if_unproven(self, number: int) -> None:
         progress = self.last.records[0].progress if self.last else Progress()

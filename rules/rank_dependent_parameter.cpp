@@ -19,6 +19,14 @@ Id gatherOf(const Execution &execution, Id parameter) {
 
 /// Of the two steps, the one that uses the parameter comes first. Returns where it does.
 Id findUse(Evidence &evidence, std::array<Id, 2> &steps, Id parameter) {
+  // DeepSpeed itself reads every parameter in the backward, also on a rank that did not use it.
+  const auto trains = [&](Id step) {
+    const std::vector<Node> &nodes =
+        evidence.graph.executions[evidence.graph.steps[step].execution].nodes;
+    return llvm::any_of(nodes, [&](const Node &node) { return node.parameter == parameter; });
+  };
+  if (!trains(steps[0]) && trains(steps[1]))
+    std::swap(steps[0], steps[1]);
   // A frozen parameter has no read on record, but is gathered where it is used.
   for (const bool by_read : {true, false})
     for (int attempt = 0; attempt < 2; ++attempt, std::swap(steps[0], steps[1])) {

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -22,6 +22,8 @@ class Recorder:
         self.parameters = Parameters()
         self.active = False
         self.steps = self.forward_depth = 0
+        self.is_in_model: Callable[[], bool] = lambda: False
+        """Also in one without DDP, whose forward `forward_depth` does not count."""
         self.journal: Journal | None = None
         self.events: list[Fields] = []
         self.gaps: dict[Gap, None] = {}
@@ -139,11 +141,12 @@ class Recorder:
         if self.journal:
             self.journal.uses.append((tensor, is_live, stack := stack or here()))
         inside = self.forward_depth > 0
-        if tracked.key not in self._reads or (is_live, inside) > self._read_kinds[tracked.key]:
+        kind = is_live, inside or self.is_in_model()
+        if tracked.key not in self._reads or kind > self._read_kinds[tracked.key]:
             stack = stack or here()
             stack = stack if inside else _without_framework(stack)
             self._reads[tracked.key] = {"parameter": tracked.key, "stack": stack, "in_forward": inside}
-            self._read_kinds[tracked.key] = is_live, inside
+            self._read_kinds[tracked.key] = kind
 
     def cut(self, reason: str, operation: str, nodes: list[Any], stack: Stack, context: Any = None) -> None:
         if nodes and self.journal:

@@ -96,7 +96,7 @@ class Session:
     def install(self, program: Program) -> None:
         self.program = self.wrappers.program = program
         self.values.drawing_on = devices.drawing_on
-        self.values.is_in_model = lambda: bool(program.forward_depth)
+        self.values.is_in_model = self.recorder.is_in_model = lambda: bool(program.forward_depth)
         program.clock.install()
         self.world.on_rank_read = self._on_rank_read
         self.runs.observe_calls = self._observe_calls

@@ -36,6 +36,8 @@ def test_the_end_of_an_epoch_is_crossed_whatever_the_loop_iterates(kind, fault, 
     ("loop", "step", "result"),
     [
         ("derived", 15_111, "fails"),
+        pytest.param("derived_sliced", 15_111, "fails", marks=pytest.mark.slow),
+        pytest.param("derived_sliced", 23_000, "ok", marks=pytest.mark.slow),
         ("while_epochs", 15_111, "fails"),
         ("while_epochs", 23_000, "ok"),
         pytest.param("while_patient", 15_111, "fails", marks=pytest.mark.slow),

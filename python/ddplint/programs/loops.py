@@ -121,14 +121,25 @@ class Loops:
         """The numbered loop over batches and the range of epochs around it, if a jump is to move both."""
         if not self._carries():
             return None
-        loops = [
-            (it, it.numbering) for it in self.loaders.open.values() if it.numbering and it.numbering.is_finite
-        ]
+        loops = [(it, it.numbering) for it in self.loaders.open.values() if it.numbering]
         for position, (inner, numbers) in reversed(list(enumerate(loops))):
-            around = [each for each in loops[:position] if each[0].kind == "range"]
+            around = [each for each in loops[:position] if each[0].kind == "range" and each[1].is_finite]
             if self.loaders.depths[inner.name] and not numbers.is_over and around:
-                return (inner, numbers, *around[-1]) if around[-1][0].name in self._multiplied else None
+                if around[-1][0].name not in self._multiplied:
+                    return None
+                if not numbers.is_finite and (length := self._length_handed_on(inner)):
+                    numbers.end_after(length)
+                if numbers.is_finite:
+                    return inner, numbers, *around[-1]
         return None
+
+    def _length_handed_on(self, loop: Epoch) -> int | None:
+        """A generator or a slice that gives a loader's batches one for one is taken to be as long as that."""
+        if (loader := loop.fed_by) is None:
+            return None
+        depths = self.loaders.depths
+        is_in_step = loader.served == loop.served or depths[loader.name] == depths[loop.name]
+        return loader.real if is_in_step else None
 
     def _carries(self) -> bool:
         return self.are_even and not self.loaders.shortening

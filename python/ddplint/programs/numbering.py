@@ -54,6 +54,10 @@ class Numbering:
     def is_finite(self) -> bool:
         return self.numbers.stop < ENDLESS
 
+    def end_after(self, rounds: int) -> None:
+        """Only a jump is held to that."""
+        self.numbers = self.numbers[:rounds]
+
     def rounds_until(self, number: float) -> int:
         """That are still to come before it."""
         return math.ceil((number - self._expected) / self.numbers.step)

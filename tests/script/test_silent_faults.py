@@ -82,6 +82,37 @@ def test_a_parameter_outside_the_model_may_be_reduced_by_hand(tmp_path):
     assert code == 0, report["findings"]
 
 
+OUTSIDE_THE_OPTIMIZER = """
+import torch, torch.distributed as dist
+
+dist.init_process_group("gloo")
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
+scale = torch.nn.Parameter(torch.ones(()))
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+for _ in range(3):
+    (model(torch.randn(2, 2)) * scale).sum().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    with torch.no_grad():
+        {update}
+    scale.grad = None
+"""
+
+
+@pytest.mark.parametrize(
+    ("update", "rules"),
+    [
+        ("scale -= 0.1 * scale.grad", ["unsynced-parameter"]),
+        ("dist.all_reduce(scale.grad); scale -= 0.1 * scale.grad", []),
+        ("scale.lerp_(model.module.bias[0], 0.1)", []),
+    ],
+)
+def test_a_parameter_that_is_updated_by_hand_needs_its_gradient_reduced(update, rules, tmp_path):
+    (tmp_path / "train.py").write_text(OUTSIDE_THE_OPTIMIZER.format(update=update))
+    _, report = run("train.py", cwd=tmp_path)
+    assert [each["rule"] for each in findings_of(report)] == rules
+
+
 def test_the_fix_adds_a_sampler_and_its_set_epoch(tmp_path):
     script = tmp_path / "train.py"
     script.write_text(examples_of("duplicated-samples")[0])

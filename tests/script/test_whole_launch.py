@@ -56,12 +56,10 @@ def test_a_late_step_is_visited_if_the_launch_gets_so_far(loop, step, result, tm
         assert shown_lines(report["findings"][0])[0].endswith("# late")
 
 
-@pytest.mark.parametrize(
-    ("fault", "result"), [("batches", "fails"), ("stream", "fails"), ("samples", "fails"), ("none", "ok")]
-)
-def test_a_validation_that_is_cut_short_still_differs_by_rank(fault, result, tmp_path):
+@pytest.mark.parametrize("fault", ["batches", "stream", "samples", "streamed_samples", "middle", "none"])
+def test_a_validation_that_is_cut_short_still_differs_by_rank(fault, tmp_path):
     _, report = run(LAUNCHES / "evaluations.py", fault, cwd=tmp_path)
-    assert results(report)[0] == result
+    assert results(report)[0] == ("ok" if fault == "none" else "fails")
 
 
 HELPER = """

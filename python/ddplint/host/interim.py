@@ -10,7 +10,7 @@ from ddplint.host import sandbox
 
 def is_interrupted() -> bool:
     """The user has pressed Ctrl-C, and waits for what has been found so far."""
-    return _is_there("interrupted")
+    return sandbox.has_marker("interrupted")
 
 
 def announce(activity: str) -> None:
@@ -20,13 +20,8 @@ def announce(activity: str) -> None:
 
 def offer_preview(graph: Callable[[], str]) -> None:
     """The graph so far, if the command shows early findings."""
-    if _is_there("wants-previews"):
+    if sandbox.has_marker("wants-previews"):
         _leave(".preview", graph())
-
-
-def _is_there(name: str) -> bool:
-    with sandbox.bypassed():
-        return sandbox.view().with_name(name).exists()
 
 
 def _leave(suffix: str, text: str) -> None:

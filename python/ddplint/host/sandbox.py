@@ -69,6 +69,12 @@ def bypassed() -> Iterator[None]:
         _library.ddplint_sandbox_bypass(before)
 
 
+def has_marker(name: str) -> bool:
+    """Whether that file lies beside the view, where the command and its task leave word for each other."""
+    with bypassed():
+        return view().with_name(name).exists()
+
+
 class Snapshot:
     """Which files the job has made and deleted. Their contents are not kept, since they can be large.
 

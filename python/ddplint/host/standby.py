@@ -19,21 +19,21 @@ _GATE_POLL_SECONDS = 0.03
 
 
 def is_on() -> bool:
-    return _is_there("standby")
+    return sandbox.has_marker("standby")
 
 
 def is_waiting() -> bool:
-    return is_on() and not _is_there("saved")
+    return is_on() and not sandbox.has_marker("saved")
 
 
 def is_ready() -> bool:
     """Whether a process has got as far as it can without the save."""
-    return _is_there("ready")
+    return sandbox.has_marker("ready")
 
 
 def wait() -> None:
     _make("ready")
-    while not _is_there("saved"):
+    while not sandbox.has_marker("saved"):
         time.sleep(_GATE_POLL_SECONDS)
 
 
@@ -59,17 +59,12 @@ def decline() -> None:
 
 
 def is_declined() -> bool:
-    return _is_there("declined")
+    return sandbox.has_marker("declined")
 
 
 def _saved() -> list[str]:
     with sandbox.bypassed():
         return os.fsdecode(_file("saved").read_bytes()).split("\0")
-
-
-def _is_there(name: str) -> bool:
-    with sandbox.bypassed():
-        return _file(name).exists()
 
 
 def _make(name: str) -> None:

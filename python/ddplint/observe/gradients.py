@@ -38,9 +38,11 @@ class Gradients:
                     in_place = None if grad is None else taint.facts(grad).written_at
                     writes[value, in_place or self.written_at.get(id(tracked.tensor))].append(tracked.key)
             self._defined = {tracked.key for tracked, grad in grads if grad is not None}
-            for _, grad in grads:
+            for tracked, grad in grads:
                 if grad is not None:
                     taint.mark_gradient(grad)
+                    if self._is_outside(tracked.key):
+                        taint.add(grad, taint.UNWRAPPED)
         for (value, stack), keys in writes.items():
             self.recorder.add_event("gradient", value=value, parameters=keys, stack=stack or here())
 
@@ -77,7 +79,18 @@ class Gradients:
     def consume(self, keys: list[ParameterKey]) -> None:
         if self.recorder.active:
             self.flush()
-            self.recorder.add_event("update", parameters=keys, stack=here())
+            by_hand = [key for key in self._trained_by_hand() if key not in keys] if keys else []
+            self.recorder.add_event("update", parameters=keys + by_hand, stack=here())
+
+    def _trained_by_hand(self) -> list[ParameterKey]:
+        """Those outside the model whose values were worked out from a gradient that no collective wrote."""
+        outside = (each for each in self.recorder.parameters.by_tensor.values() if self._is_outside(each.key))
+        marks = taint.UNWRAPPED | taint.AGREED
+        with unobserved():
+            return [each.key for each in outside if taint.of(each.tensor) & marks == taint.UNWRAPPED]
+
+    def _is_outside(self, key: ParameterKey) -> bool:
+        return bool(self.recorder.parameters.fields[key]["owner"] == "outside")
 
 
 def _written(bits: int | None, was_defined: bool, after_backward: bool) -> str | None:

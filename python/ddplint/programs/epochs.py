@@ -49,7 +49,7 @@ class Epoch:
         self._loaders, self._source, self._rest = loaders, source, source
         self.numbering = source if isinstance(source, Numbering) else None
         self._stop_at: int | None = None
-        self._is_evaluation = False
+        self._is_evaluation, self._is_stream = False, real is None
         self._work = 0, 0, 0
         loaders.open[self.serial] = self
 
@@ -114,9 +114,17 @@ class Epoch:
         if is_cut and not _expects_more(caller):
             raise StopIteration
         is_last_kept = self._is_evaluation and self.served + 1 == self._stop_at and not _expects_more(caller)
-        if is_last_kept and self.served and evaluations.go_to_last_batch(self._source, self.real or 0):
-            return next(self._source)
+        if is_last_kept and self.served and self.real:
+            if evaluations.go_to_last_batch(self._source, self.real):
+                return next(self._source)
+            if self._is_stream and self._loaders.evaluations.may_read_whole(self.name):
+                self._pass_over(self.real - self.served - 1)
         return next(self._rest)
+
+    def has_left_out(self, position: float) -> bool:
+        """Whether this is the last round of a cut evaluation, and the one at that position is never run."""
+        is_last = self._is_evaluation and self.served == self._stop_at
+        return is_last and position == int(position) and self.served <= position < (self.real or 0)
 
     def count(self, taken_ahead: int = 0) -> None:
         """Learn how long a stream is, without using it up."""

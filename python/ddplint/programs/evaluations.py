@@ -25,6 +25,7 @@ class Evaluations:
     def __init__(self) -> None:
         self.longer: tuple[int, ...] = ()
         self._rounds: dict[LoaderName, Rounds] = {}
+        self._read_whole: set[LoaderName] = set()
 
     def kept(self, real: int, least: int, residues: int) -> int:
         return min(real, least + real % residues + (real in self.longer))
@@ -36,6 +37,12 @@ class Evaluations:
         if real is None:
             return KEPT
         return real if real <= (WHOLE_IF_SMALL if is_small else WHOLE) else self.kept(real, KEPT, RESIDUES)
+
+    def may_read_whole(self, name: LoaderName) -> bool:
+        """A stream shows its last batch only after all the others, which is too dear for every epoch."""
+        is_first = name not in self._read_whole
+        self._read_whole.add(name)
+        return is_first
 
     def note(self, name: LoaderName, real: int, kept: int) -> None:
         self._rounds[name] = Rounds(real, kept)

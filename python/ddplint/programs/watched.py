@@ -37,6 +37,11 @@ class Watch:
     """Also gets each threshold of a `<` or the like, which may be what ends a loop."""
     on_factor: Callable[[float], None] = _ignore
     """Gets each number that the value is multiplied by."""
+    stands_for: Callable[[float], bool] = lambda source: False
+    """Whether a test for equality is to be answered as if the source had that value."""
+
+    def counts_as(self, value: float) -> bool:
+        return bool(self.scale) and self.stands_for((value - self.offset) / self.scale)
 
     def report(self, value: float, is_limit: bool = False) -> None:
         if self.scale and math.isfinite(value):
@@ -107,6 +112,8 @@ def _comparison(name: str) -> Callable[[_Watched, Any], Any]:
         outcome = getattr(operator, name)(plain(self), plain(other))
         if isinstance(other, (int, float)):
             self.watch.report(plain(other), is_limit=name not in ("eq", "ne"))
+            if name in ("eq", "ne") and self.watch.counts_as(plain(other)):
+                outcome = name == "eq"
             if self.watch.overrule and name not in ("eq", "ne"):
                 outcome = self.watch.overrule(bool(outcome), plain(self) - plain(other))
             self.watch.on_outcome(bool(outcome))

@@ -36,10 +36,14 @@ def shard(draft, units, library=None):
         options = f'auto_wrap_policy={policy}, device_id=torch.device("cpu"), use_orig_params=True'
         draft.wrap = f"model = FullyShardedDataParallel(net, {options})"
         return
-    mesh = draft.choose("(world,)", draft.world == 4 and '(2, 2), mesh_dim_names=("copies", "shards")')
+    # Over Gloo, `init_device_mesh` makes a new group for all the ranks only if there is a GPU. ddplint
+    # answers for a machine with GPUs, and the oracle has none.
+    whole = 'dist.DeviceMesh.from_group(dist.group.WORLD, "cpu")'
+    hybrid = 'init_device_mesh("cpu", (2, 2), mesh_dim_names=("copies", "shards"))'
+    mesh = draft.choose(whole, draft.world == 4 and hybrid)
     options = draft.choose("mesh=mesh", "mesh=mesh, reshard_after_forward=False")
     loop = block(f"for unit in [{listed}]:", f"fully_shard(unit, {options})")
-    draft.wrap = f'mesh = init_device_mesh("cpu", {mesh})\n{loop}\nmodel = fully_shard(net, mesh=mesh)'
+    draft.wrap = f"mesh = {mesh}\n{loop}\nmodel = fully_shard(net, mesh=mesh)"
 
 
 def flag(draft, name, by_rank):

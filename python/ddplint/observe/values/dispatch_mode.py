@@ -123,7 +123,7 @@ class ValueMode(DispatchMode):
             _spread(op, output, facts, bits if output.is_floating_point() else bits | routed)
         for target in call.targets:
             facts = taint.facts(target)
-            if bits & taint.LOCAL and facts.bits == taint.GRADIENT:
+            if bits & taint.LOCAL and facts.bits & ~taint.UNWRAPPED == taint.GRADIENT:
                 facts.written_at = here()
             if facts.bits & taint.PARTIAL and not self.is_updating and _scales_by_own_shards(call):
                 facts.written_at = here()

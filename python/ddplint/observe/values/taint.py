@@ -27,7 +27,9 @@ GRADIENT = 1 << 4
 COUNTER = 1 << 5
 PARTIAL = 1 << 6
 """Comes from this rank's part of a reduce-scatter."""
-FIRST_DRAW = 1 << 7
+UNWRAPPED = 1 << 7
+"""Read from the `.grad` of a parameter that no wrapper reduces."""
+FIRST_DRAW = 1 << 8
 """This bit and each higher one stands for one site that draws random numbers."""
 
 HOST = -1

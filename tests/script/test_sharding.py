@@ -109,3 +109,14 @@ def job():
     assert ddplint("check", "--fix", "--unsafe-fixes", job).returncode == 0
     assert "fully_shard(model.vision)" not in job.read_text()
     assert "model.set_reduce_scatter_unused_params(True)" in job.read_text()
+
+
+@pytest.mark.slow
+def test_a_batch_without_an_image_hangs_and_runs_with_the_fix():
+    def observe(*options):
+        done = ddplint("verify", "--output-format=json", *options, "run", SCRIPTS / "vision_language.py")
+        seen = json.loads(done.stdout)["targets"][0]["observed"]["default"]
+        return seen["status"], kind(seen["outcome"])
+
+    assert observe() == ("confirmed", STALL)
+    assert observe("--with-fix=merge-unit") == ("confirmed", "ok")

@@ -26,7 +26,7 @@ std::optional<Diagnosis> divergentWrite(Evidence &evidence, const Symptom &sympt
     diagnosis.notes = forkNotes(evidence, *parting, parting->stack);
     diagnosis.help = "make the change on every rank, or broadcast its result";
   }
-  if (piece.is_wrapped)
+  if (piece.is_wrapped && usesDdp(graph))
     diagnosis.notes.push_back({piece.model_at,
                                is_buffer ? "this wrapper does not broadcast it"
                                          : "DDP makes the weights equal only once, here",

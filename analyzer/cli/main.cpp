@@ -40,10 +40,10 @@ void addTargetOptions(CLI::App &command, TargetOptions &options) {
       ->allow_extra_args(false);
   command
       .add_option("--weights", options.weights,
-                  "Large tensors of an eager job: hollow, real, or real only if small and needed")
+                  "Large tensors: hollow (no memory), real, or real only if small and needed")
       ->check(CLI::IsMember({"auto", "hollow", "real"}))
       ->capture_default_str();
-  command.add_option("--timeout", options.timeout, "Seconds that one eager job may take")
+  command.add_option("--timeout", options.timeout, "Seconds that one job or script may take")
       ->check(CLI::PositiveNumber)
       ->capture_default_str();
   command
@@ -192,7 +192,7 @@ void addVerifyOptions(CLI::App &command, VerifyOptions &options) {
 }
 
 int run(int argc, char **argv) {
-  CLI::App app("Predicts how a PyTorch model will fail under DistributedDataParallel.", "ddplint");
+  CLI::App app("Predicts how a PyTorch job will fail under data-parallel training.", "ddplint");
   app.set_version_flag("--version", "ddplint " DDPLINT_VERSION);
   app.require_subcommand(1);
   int code = 0;
@@ -237,7 +237,7 @@ int run(int argc, char **argv) {
   explain_command.callback([&] { code = runExplain(explain); });
 
   VerifyOptions verify;
-  CLI::App &verify_command = *app.add_subcommand("verify", "Replay the predictions on real DDP");
+  CLI::App &verify_command = *app.add_subcommand("verify", "Replay the predictions on real ranks");
   addVerifyOptions(verify_command, verify);
   verify_command.callback([&] { code = runVerify(verify); });
 

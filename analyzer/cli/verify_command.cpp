@@ -98,8 +98,7 @@ private:
                                                         : "job",
             .options = project_.targets[target].options,
             .overlay = loaded.overlay,
-            .ranks =
-                options_.launch.ranks > 0 ? options_.launch.ranks : ranksToRun(loaded.graph->world),
+            .ranks = options_.launch.ranks > 0 ? options_.launch.ranks : ranks_.at(target),
             .steps = options_.steps};
   }
 
@@ -112,6 +111,7 @@ private:
     const Analysis analysis = analyse(*loaded.graph);
     reports_.push_back(buildReport(loaded.target, analysis, settings_[target]));
     verifications_[target].fix = options_.fix;
+    ranks_[target] = ranksToRun(analysis);
     for (const Setting setting : kSettings)
       if (setting == reports_.back().setting ||
           (usesDdp(*loaded.graph) &&
@@ -183,6 +183,7 @@ private:
   std::vector<Setting> settings_;
   std::vector<TargetReport> reports_;
   std::vector<Verification> verifications_;
+  std::map<std::size_t, int> ranks_; ///< By target, how many to run unless the user says.
 };
 
 } // namespace

@@ -43,8 +43,13 @@ std::vector<RankAccount> ranksOf(const Json &list) {
     if (const Json *finished = member(json, "finished"))
       rank.missed_steers = finished->at("missed_steers");
     if (const Json *open = member(json, "collective"))
-      rank.collective = {open->at("operation"), open->at("payload"), open->at("purpose"),
-                         open->at("step"),      placesOf(*open),     open->at("at_forward")};
+      rank.collective = {open->at("operation"),
+                         open->at("payload"),
+                         open->at("purpose"),
+                         open->at("step"),
+                         placesOf(*open),
+                         open->at("at_forward"),
+                         open->value("carried", Names())};
     if (const Json *raised = member(json, "raised"))
       rank.raised = {raised->at("message"), raised->at("origin"), placesOf(*raised)};
     if (const Json *died = member(json, "died"))

@@ -17,6 +17,7 @@ struct OpenCollective {
   std::int64_t step = 0;
   Places places;
   bool at_forward = false; ///< The step returned its loss, so `places` are those of the forward.
+  Names carried;           ///< Without DDP, the parameters whose values or gradients it holds.
 };
 
 struct Raised {

@@ -51,6 +51,9 @@ void addWaitingSites(const Graph &graph, const Failure &failure, std::vector<Sit
       addSite(graph, waiting->call.stack, sites);
 }
 
+/// Of an exception as Python prints it, which is with its type first.
+std::string typeOf(const std::string &error) { return error.substr(0, error.find(':')); }
+
 void addRaisingSite(const Graph &graph, const Failure &failure, Expectation &expected) {
   const auto &events = graph.executions[graph.steps[failure.step()].execution].events;
   expected.at_next_forward = failure.event == std::ssize(events);
@@ -64,6 +67,8 @@ void addRaisingSite(const Graph &graph, const Failure &failure, Expectation &exp
   std::visit(add, event);
   const auto *raise = std::get_if<Raise>(&event);
   expected.needs_compiler = raise != nullptr && raise->origin == Raise::Origin::compiler;
+  if (raise != nullptr)
+    expected.error_type = typeOf(raise->message);
 }
 
 Expectation expectationOf(const Graph &graph, const Failure &failure) {
@@ -84,6 +89,10 @@ Expectation expectationOf(const Graph &graph, const Failure &failure) {
     addRaisingSite(graph, failure, expected);
   else
     addWaitingSites(graph, failure, expected.sites);
+  for (const auto &waiting : failure.waiting)
+    if (waiting)
+      for (const Portion &portion : waiting->call.carries)
+        expected.carried.push_back(graph.parameters[portion.parameter].name);
   return expected;
 }
 
@@ -150,17 +159,25 @@ Names namesIn(const Incident &incident, const ExpectedWrapper &wrapper) {
   return names;
 }
 
+/// Empty if the two have a name in common, or if one has none.
+std::string compareLoosely(const Names &predicted, const Names &shown) {
+  if (predicted.empty() || shown.empty() ||
+      std::ranges::find_first_of(predicted, shown) != predicted.end())
+    return "";
+  return "it was predicted for `" + predicted.front() + "`, and showed for `" + shown.front() + "`";
+}
+
 /// Empty if the parameters agree, or if one side names none.
 std::string compareParameters(const Prediction &prediction, const Expectation &expected,
                               const Incident &incident) {
+  if (isStall(expected.kind))
+    return compareLoosely(expected.carried, incident.carried);
   const Names shown = namesIn(incident, prediction.wrappers[expected.wrapper]);
-  if (shown.empty() || expected.parameters.empty() || isStall(expected.kind))
-    return "";
+  if (std::string difference = compareLoosely(expected.parameters, shown);
+      !difference.empty() || shown.empty() || expected.parameters.empty())
+    return difference;
   const std::set<std::string> shown_set(shown.begin(), shown.end());
   const auto is_shown = [&](const std::string &name) { return shown_set.contains(name); };
-  if (llvm::none_of(expected.parameters, is_shown))
-    return "it was predicted for `" + expected.parameters.front() + "`, and showed for `" +
-           shown.front() + "`";
   // State that has parted spreads to other state.
   if (!prediction.is_exact || expected.kind == Kind::parted_replicas)
     return "";
@@ -219,10 +236,12 @@ std::optional<Note> findDiscrepancy(const Prediction &prediction, const Incident
   return Note{{}, std::string("the prediction was ") + name(prediction.failures.front().kind)};
 }
 
-bool isRejectionAt(const Prediction &prediction, const Places &stack) {
+bool isPredictedRejection(const Prediction &prediction, const Raised &raised) {
   return llvm::any_of(prediction.failures, [&](const Expectation &expected) {
     return expected.rejection == Rejection::raised && !expected.needs_compiler &&
-           llvm::any_of(expected.sites, [&](const Site &site) { return isAt(site, stack); });
+           expected.error_type == typeOf(raised.message) &&
+           llvm::any_of(expected.sites,
+                        [&](const Site &site) { return isAt(site, raised.places); });
   });
 }
 

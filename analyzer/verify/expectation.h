@@ -21,6 +21,8 @@ struct Expectation {
   std::vector<Site> sites;
   bool at_next_forward = false; ///< The sites are the wrapper's `forwards`.
   Names parameters;             ///< For parted replicas, pieces of state.
+  Names carried;                ///< By the collectives of a stall.
+  std::string error_type;       ///< Of the exception that capture met.
 };
 
 struct ExpectedWrapper {
@@ -46,6 +48,7 @@ struct Incident {
   int rank = kNone; ///< That raised.
   std::vector<Places> stacks;
   Names awaited_purposes; ///< Of the collectives in which ranks were left waiting.
+  Names carried;          ///< By those collectives.
   Names parameters;
   std::vector<int> indices; ///< Where an error gives these in place of names.
   bool lists_all = false;   ///< The error has every parameter that is at fault on its rank.
@@ -54,7 +57,7 @@ struct Incident {
 /// How the incident differs from the nearest of the failures; nothing if it is one of them.
 std::optional<Note> findDiscrepancy(const Prediction &prediction, const Incident &incident);
 
-/// Whether an error on this stack is at the line of a predicted `rejected_call`.
-bool isRejectionAt(const Prediction &prediction, const Places &stack);
+/// Whether the error has the type and the line of a predicted `rejected_call`.
+bool isPredictedRejection(const Prediction &prediction, const Raised &raised);
 
 } // namespace ddplint::verify

@@ -174,18 +174,22 @@ private:
     if (const StepAudit *audit = firstDivergence())
       return diverge(*audit);
     // Weights that are equal again at the end differed on purpose.
-    if (const auto &states = account_.states;
-        !run_.mends_state && !states.empty() && !states.back().weights.empty())
-      return part(*llvm::find_if(states, [](const auto &each) { return !each.weights.empty(); }));
+    const auto has_parted = [&](const StateAudit &state) {
+      return llvm::any_of(state.weights, [&](const std::string &name) {
+        return !llvm::is_contained(run_.loose_weights, name);
+      });
+    };
+    if (!account_.states.empty() && has_parted(account_.states.back()))
+      return part(*llvm::find_if(account_.states, has_parted));
     const bool any_step = run_.timed || !account_.audits.empty();
     seen_.outcome = any_step ? "ok" : "error: the job ended before it finished a step";
     return any_step ? Cause::none : Cause::circumstances;
   }
 
-  /// An error that capture itself met has no wording of DDP's, and is known by its line.
+  /// An error that capture itself met has no wording of DDP's, and is known by its type and line.
   std::optional<Kind> failureOf(const Raised &raised) const {
     const std::optional<Kind> kind = failureIn(factsOf(raised));
-    if (!kind && !isCircumstance(raised) && isRejectionAt(run_.prediction, raised.places))
+    if (!kind && !isCircumstance(raised) && isPredictedRejection(run_.prediction, raised))
       return Kind::rejected_call;
     // A call that Gloo lacks says nothing about a job that is meant for NCCL.
     if (kind == Kind::rejected_call && !run_.prediction.begins(Kind::rejected_call) &&
@@ -262,6 +266,7 @@ private:
       if (rank.collective) {
         incident.stacks.push_back(rank.collective->places);
         incident.awaited_purposes.push_back(rank.collective->purpose);
+        llvm::append_range(incident.carried, rank.collective->carried);
       }
     return incident;
   }

@@ -7,6 +7,7 @@ namespace {
 
 /// Each holds a whole model with real weights. One node of a cluster seldom has more.
 constexpr int kMostRanksByDefault = 8;
+constexpr int kMostRanksForWitness = 16;
 
 double widthOf(const Choice &choice) { return choice.high_quantile - choice.low_quantile; }
 bool isSteered(const Choice &choice) { return widthOf(choice) < 1; }
@@ -47,7 +48,20 @@ bool repeatsExactly(const Step &step) {
 
 } // namespace
 
-int ranksToRun(const World &world) { return std::clamp(world.size, 2, kMostRanksByDefault); }
+int ranksToRun(const Analysis &analysis) {
+  const World &world = analysis.graph.world;
+  const auto needs_more = [&](Setting setting) {
+    const std::vector<Failure> &failures = analysis.verdict(setting).failures;
+    const auto is_beyond = [&](int position) {
+      return position < std::ssize(world.ranks) && world.ranks[position] >= kMostRanksByDefault;
+    };
+    return !failures.empty() &&
+           (is_beyond(failures.front().rank) || is_beyond(failures.front().other));
+  };
+  if (world.size <= kMostRanksForWitness && llvm::any_of(kSettings, needs_more))
+    return world.size;
+  return std::clamp(world.size, 2, kMostRanksByDefault);
+}
 
 void planReplay(const Analysis &analysis, RunPlan &run) {
   const Graph &graph = analysis.graph;
@@ -63,7 +77,9 @@ void planReplay(const Analysis &analysis, RunPlan &run) {
   run.strategy = strategyOf(graph);
   run.is_compiled =
       llvm::any_of(graph.gaps, [](const Gap &gap) { return gap.kind == Gap::Kind::compiled; });
-  run.mends_state = !graph.replicas.trails.empty();
+  for (const Piece &piece : graph.replicas.pieces)
+    if (piece.kind == Piece::Kind::weight)
+      run.loose_weights.push_back(piece.name);
   if (verdict.failures.empty())
     return;
   const Failure &failure = verdict.failures.front();

@@ -45,13 +45,14 @@ struct RunPlan {
   Result predicted = Result::unknown;
   Prediction prediction;
   Names reported_rules;
-  bool mends_state = false; ///< The job lets its weights differ for a while, on purpose.
+  Names loose_weights; ///< Capture saw these differ, and unless it predicts that, meet again.
   /// Nothing on the way to it is left to data or luck, so a clean run refutes the prediction.
   bool is_certain = false;
 };
 
 /// As many as the launch has, since its groups and its shares of the data depend on that number.
-int ranksToRun(const World &world);
+/// A large launch gets fewer, but those that a failure needs if there is room for them.
+int ranksToRun(const Analysis &analysis);
 
 /// Fills in the prediction and the witness for `run.setting`.
 void planReplay(const Analysis &analysis, RunPlan &run);

@@ -17,6 +17,7 @@ def train() -> None:
     for unit in (*model.model.layers, model):
         fully_shard(unit, mp_policy=MixedPrecisionPolicy(torch.bfloat16, torch.float32))
     model.to_empty(device="cuda")
+    model.init_weights()
     optimizer = torch.optim.AdamW(model.parameters())
     for _ in range(10_000):
         tokens = torch.randint(model.config.vocab_size, (1, 2048), device="cuda")

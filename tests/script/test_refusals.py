@@ -19,6 +19,14 @@ CASES = {
         "parallelize_module(model, dist.init_device_mesh('cuda', (2,)), ColwiseParallel())",
         ["tensor parallelism", "parallelize_module"],
     ),
+    "pretrained_and_split": (
+        START + "from transformers import GPT2Model; GPT2Model.from_pretrained('.', tp_plan='auto')",
+        ["tensor parallelism", "from_pretrained"],
+    ),
+    "pipeline": (
+        START + "from torch.distributed.pipelining import PipelineStage; PipelineStage(model, 0, 2, 'cuda')",
+        ["pipeline parallelism"],
+    ),
     "cuda_kernel": (
         WRAP + "library = torch.library.Library('own', 'DEF'); library.define('fused(Tensor x) -> Tensor')\n"
         "library.impl('fused', torch.relu, 'CUDA'); torch.ops.own.fused(torch.ones(2).cuda())",

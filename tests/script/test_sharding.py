@@ -2,13 +2,14 @@
 
 import importlib.util
 import json
+import shlex
 
 import pytest
 
 from check.running import check, ddplint, shown_lines, write_jobs
 from script.running import SCRIPTS, run
 
-SHARDED = SCRIPTS / "sharded.py"
+SHARDED, HYBRID = SCRIPTS / "sharded.py", SCRIPTS / "hybrid_mesh.py"
 STALL, MIXED, RAISES = "stall", "mixed_parameters", "rejected_call"
 STRATEGIES = ("fsdp1", "fsdp2", "zero1", "zero2", "zero3")
 TABLE = {  # As in docs/sharding.md.
@@ -43,6 +44,13 @@ def kind(failure):
     return STALL if failure in ("hang", "collective_mismatch") else failure
 
 
+def observe(*arguments):
+    """What `verify` says, and what the real ranks did."""
+    done = ddplint("verify", "--output-format=json", *arguments)
+    seen = json.loads(done.stdout)["targets"][0]["observed"]["default"]
+    return seen["status"], kind(seen["outcome"])
+
+
 def shows(report, fault):
     return any(line.endswith(f"# {fault}") for line in shown_lines(report["findings"][0]))
 
@@ -62,11 +70,7 @@ def test_each_cell_of_the_table_is_predicted(strategy, tmp_path):
 
 
 def test_real_ranks_mix_up_two_units(tmp_path):
-    done = ddplint(
-        "verify", "--strategy=fsdp2", "--output-format=json", *write_faults(tmp_path, ["other_unit"])
-    )
-    observed = json.loads(done.stdout)["targets"][0]["observed"]["default"]
-    assert (done.returncode, observed["status"], observed["outcome"]) == (1, "confirmed", MIXED)
+    assert observe("--strategy=fsdp2", *write_faults(tmp_path, ["other_unit"])) == ("confirmed", MIXED)
 
 
 @pytest.mark.parametrize(
@@ -85,6 +89,35 @@ def test_a_script_with_hollow_weights_has_its_one_fault(strategy, fault, rule, t
     assert (code, report["strategy"]) == (1, strategy)
     assert {finding["rule"] for finding in report["findings"]} == {rule}
     assert shows(report, fault)
+
+
+@pytest.mark.parametrize(
+    ("launch", "copies", "fault", "rules"),
+    [
+        ("2x1", 1, "lone_schedule", ["divergent-update"]),
+        pytest.param("2x1", 1, "lone_save", ["divergent-collective"], marks=pytest.mark.slow),
+        pytest.param("2x2", 2, "noise", ["divergent-write"], marks=pytest.mark.slow),
+        ("2x8", 2, "lone_write", ["divergent-write"]),
+        ("2x8", 2, "none", []),
+    ],
+)
+def test_shards_must_all_be_treated_alike(launch, copies, fault, rules, tmp_path):
+    nodes, ranks = launch.split("x")
+    code, report = run("--nnodes", nodes, "--nproc-per-node", ranks, HYBRID, copies, fault, cwd=tmp_path)
+    assert (code, [finding["rule"] for finding in report["findings"]]) == (len(rules), rules)
+    assert not rules or shows(report, fault)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("copies", "fault", "outcome"),
+    [(1, "lone_schedule", "parted_replicas"), (2, "lone_write", "parted_replicas"), (2, "none", "ok")],
+)
+def test_real_ranks_treat_their_shards_as_predicted(copies, fault, outcome):
+    assert observe("run", f"--nproc-per-node={2 * copies}", HYBRID, str(copies), fault) == (
+        "confirmed",
+        outcome,
+    )
 
 
 def test_a_unit_that_one_rank_skips_is_merged_into_its_parent(tmp_path):
@@ -113,10 +146,35 @@ def job():
 
 @pytest.mark.slow
 def test_a_batch_without_an_image_hangs_and_runs_with_the_fix():
-    def observe(*options):
-        done = ddplint("verify", "--output-format=json", *options, "run", SCRIPTS / "vision_language.py")
-        seen = json.loads(done.stdout)["targets"][0]["observed"]["default"]
-        return seen["status"], kind(seen["outcome"])
+    target = "run", SCRIPTS / "vision_language.py"
+    assert observe(*target) == ("confirmed", STALL)
+    assert observe("--with-fix=merge-unit", *target) == ("confirmed", "ok")
 
-    assert observe() == ("confirmed", STALL)
-    assert observe("--with-fix=merge-unit") == ("confirmed", "ok")
+
+ACCELERATE = shlex.split(
+    "-- accelerate launch --num_processes 2 --use_fsdp --fsdp_version 2 "
+    "--fsdp_auto_wrap_policy TRANSFORMER_BASED_WRAP --fsdp_transformer_layer_cls_to_wrap Block "
+    "--fsdp_reshard_after_forward true"
+)
+
+
+@pytest.mark.parametrize(
+    ("framework", "strategy"),
+    [
+        ("accelerate", "fsdp2"),
+        pytest.param("trainer_fsdp", "fsdp", marks=pytest.mark.slow),
+        pytest.param("trainer_zero", "zero2", marks=pytest.mark.slow),
+        pytest.param("lightning", "fsdp1", marks=pytest.mark.slow),
+        pytest.param("fabric", "fsdp1", marks=pytest.mark.slow),
+    ],
+)
+@pytest.mark.parametrize(
+    "flags", [["--skip"], pytest.param([], marks=pytest.mark.slow)], ids=["skip", "none"]
+)
+def test_a_framework_may_do_the_sharding(framework, strategy, flags, tmp_path):
+    need(strategy)
+    launcher = ACCELERATE if framework == "accelerate" else []
+    code, report = run(*launcher, SCRIPTS / "sharded_by_framework.py", framework, *flags, cwd=tmp_path)
+    assert code == len(flags), report.get("error") or report["findings"] or report["verdicts"]["default"]
+    assert report["strategy"].startswith(strategy)
+    assert not flags or shows(report, "skip")

@@ -56,10 +56,58 @@ def test_a_late_step_is_visited_if_the_launch_gets_so_far(loop, step, result, tm
         assert shown_lines(report["findings"][0])[0].endswith("# late")
 
 
-@pytest.mark.parametrize("fault", ["batches", "stream", "samples", "streamed_samples", "middle", "none"])
+@pytest.mark.parametrize(
+    "fault", ["batches", "stream", "samples", "streamed_samples", "middle", "own_count", "none"]
+)
 def test_a_validation_that_is_cut_short_still_differs_by_rank(fault, tmp_path):
     _, report = run(LAUNCHES / "evaluations.py", fault, cwd=tmp_path)
     assert results(report)[0] == ("ok" if fault == "none" else "fails")
+
+
+RARE_BATCH = """
+import sys, torch, torch.distributed as dist
+
+dist.init_process_group("gloo")
+rank, length = dist.get_rank(), int(sys.argv[1])
+
+
+class Pairs(torch.utils.data.Dataset):
+    def __len__(self):
+        return length
+
+    def __getitem__(self, index):
+        text = {"text": torch.randn(4).tanh().abs()}
+        return text if (rank, index) == (1, length - 50) else text | {"image": torch.randn(4)}
+
+
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.text, self.image = torch.nn.Linear(4, 2), torch.nn.Linear(4, 2)
+
+    def forward(self, text, image=None):
+        return self.text(text) if image is None else self.text(text) + self.image(image)
+
+
+model = torch.nn.parallel.DistributedDataParallel(Net())
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+for _ in range(3):
+    for batch in torch.utils.data.DataLoader(Pairs()):
+        model(**batch).sum().backward()
+        optimizer.step()
+"""
+
+
+def test_an_odd_batch_is_found_far_into_the_epoch(tmp_path):
+    (tmp_path / "train.py").write_text(RARE_BATCH)
+    code, report = run("train.py", 2000, cwd=tmp_path)
+    assert (code, report["findings"][0]["parameters"]) == (1, ["image.weight", "image.bias"])
+
+
+def test_the_report_says_when_not_every_batch_was_looked_at(tmp_path):
+    (tmp_path / "train.py").write_text(RARE_BATCH)
+    _, report = run("train.py", 100_000, cwd=tmp_path)
+    assert any("batches were looked through" in each["message"] for each in report["caveats"])
 
 
 HELPER = """

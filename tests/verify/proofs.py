@@ -17,7 +17,7 @@ from typing import NamedTuple
 FIXTURES = Path(__file__).resolve().parents[2] / "fixtures"
 STALL = ("hang", "collective_mismatch")
 CORES_FOR_ONE = 4
-SECONDS_FOR_ONE = 180
+SECONDS_FOR_ONE, SECONDS_FOR_ALL = 180, 420
 
 
 class Proof(NamedTuple):
@@ -38,6 +38,10 @@ def nccl_rule(fault):
     return Proof(["run", FIXTURES / "scripts/nccl_rules.py", fault], ("rejected_call",), needs_nccl=True)
 
 
+def cuda_rule(name, *outcomes, launch=()):
+    return Proof(["run", *launch, FIXTURES / f"assumptions/gpu_{name}.py"], outcomes, needs_nccl=True)
+
+
 PROOFS = {
     "archive": Proof(["--input", "x=4x8", "quantizer.pt"], ("unfinished_reduction",)),
     **{job.stem: founding(job.stem) for job in sorted(FIXTURES.glob("founding/*.py"))},
@@ -50,15 +54,25 @@ PROOFS = {
         name: nccl_rule(name)
         for name in ("host_tensor", "sparse_gradient", "dtype", "reduction", "any_source")
     },
+    "coin_by_rank": cuda_rule("coin_on_the_device_seeded_by_rank", *STALL),
+    "coin_alike": cuda_rule("coin_on_the_device_seeded_alike", "ok"),
+    "loss_scale": cuda_rule("loss_scale_logged", "ok"),
+    "physical_device": cuda_rule("physical_device_logged", "ok"),
+    "synced_norm": cuda_rule(
+        "synced_norm_within_each_node", "ok", launch=("--nnodes=2", "--nproc-per-node=1")
+    ),
 }
 
 
-def prove(name, options, folder):
+def prove(name, options, folder, deadline):
     """Whether real ranks on that backend confirmed the prediction, and a line that says what they did."""
     proof, start = PROOFS[name], time.monotonic()
     command = [options.ddplint, "verify", "--output-format=json", "--no-cache", f"--python={sys.executable}"]
     command += [f"--backend={options.backend}", f"--timeout={SECONDS_FOR_ONE}", *proof.arguments]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    try:
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=deadline - start)
+    except subprocess.TimeoutExpired:
+        return False, "no time was left for it; name it to run it alone"
     target = json.loads(done.stdout)["targets"][0] if done.stdout else {}
     if "observed" not in target:
         return False, target.get("error") or done.stderr
@@ -78,13 +92,14 @@ def main():
     if impossible := [name for name in options.names if name not in possible]:
         parser.error(f"{options.backend} has no proof named {impossible[0]}; it has {', '.join(possible)}")
     names, failed = options.names or possible, 0
+    deadline = time.monotonic() + SECONDS_FOR_ALL
     workers = max(1, len(os.sched_getaffinity(0)) // CORES_FOR_ONE)
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(workers) as pool:
         if "archive" in names:
             subprocess.run(
                 [sys.executable, FIXTURES / "quantizer.py", "quantizer.pt"], cwd=folder, check=True
             )
-        results = pool.map(lambda name: prove(name, options, folder), names)
+        results = pool.map(lambda name: prove(name, options, folder, deadline), names)
         for name, (holds, line) in zip(names, results, strict=True):
             print(f"{'ok' if holds else 'FAILED':7}{name:36}{line}", flush=True)
             failed += not holds

@@ -240,6 +240,50 @@ def test_an_error_that_capture_met_is_confirmed_by_its_line(folder, raising):
     assert "it had 2 ranks, not 3" in target["observed"]["default"]["differences"]
 
 
+FALSIFIED = """
+import sys, torch, torch.distributed as dist
+from torch.distributed.fsdp import fully_shard
+dist.init_process_group("gloo")
+rank, is_real, what = dist.get_rank(), "ddplint.verify.rank" in sys.modules, sys.argv[1]
+torch.manual_seed(0)
+net = torch.nn.Sequential(*(torch.nn.Linear(4, 4) for _ in range(3)))
+net.register_buffer("scratch", torch.zeros(4))
+if what == "unit":
+    for unit in net:
+        fully_shard(unit, mesh=dist.init_device_mesh("cpu", (2,)))
+else:
+    model = torch.nn.parallel.DistributedDataParallel(net)
+optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+for step in range(4):
+    x = torch.randn(2, 4)
+    ((net[0](x) if what == "unit" else model(x)) * (net.scratch + 1)).sum().backward()
+    optimizer.step()
+    net.scratch += rank
+    if what == "error":
+        {}["absent"] if is_real else model.absent
+    if what == "weight" and is_real and rank:
+        net[0].bias.data += 1
+    if what == "unit" and rank:
+        net[1 + is_real](x)
+    dist.barrier()
+"""
+
+
+@pytest.mark.parametrize(
+    ("what", "status"),
+    [
+        ("error", "not_reached"),
+        pytest.param("weight", "contradicted", marks=pytest.mark.slow),
+        pytest.param("unit", "contradicted", marks=pytest.mark.slow),
+    ],
+)
+def test_a_script_that_fails_in_another_way_is_not_confirmed(folder, what, status):
+    (folder / "falsified.py").write_text(FALSIFIED)
+    _, targets = verify(folder, "run", "falsified.py", what)
+    (target,) = targets.values()
+    assert target["observed"]["default"]["status"] == status, target["observed"]
+
+
 @pytest.mark.slow
 def test_a_later_launch_is_not_replayed(folder, raising):
     code, targets = verify(folder, "run", "--", "sh", "-c", "torchrun pair.py && torchrun pair.py save")

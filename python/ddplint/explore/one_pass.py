@@ -302,6 +302,11 @@ class Pass:
                 continue  # An endless sampler has no epochs, and the script's own counter has ended it.
             if depth := every[0].batches_per_step:
                 found[name] = ShortEpoch(min(lengths, default=None), depth, tuple(odd))
+            if depth and (seen := [facts.batches_seen for facts in every if facts.batches_seen]):
+                message = (
+                    f"only the first {min(seen)} batches were looked through for other keys and empty targets"
+                )
+                self.writer.note(Gap("not_reached", message, Stack((Frame(*name[:2]),))))
             if depth and any(facts.is_uncounted for facts in every) and not self.has_ended:
                 message = (
                     "this stream is too long to count, so the ranks' numbers of batches were not compared; "

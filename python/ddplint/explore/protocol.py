@@ -99,6 +99,8 @@ class LoaderFacts:
     length: int | None = None
     odd_batches: list[int] = field(default_factory=list)
     """The position of the first batch of each further kind."""
+    batches_seen: int | None = None
+    """How many were looked through for those, unless that was all."""
     batches_per_step: int = 0
     steps: int = 0
     is_pulled: bool = False

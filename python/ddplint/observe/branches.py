@@ -5,7 +5,9 @@ from __future__ import annotations
 import ast
 import contextlib
 import functools
+import inspect
 import linecache
+import math
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -15,6 +17,9 @@ from typing import Any, NamedTuple
 
 from ddplint.explore.protocol import Arcs
 from ddplint.observe.sites import Frame, describe, is_library, is_machinery
+
+MAX_LINES_FOR_ITEM = 20_000
+"""A generator that takes more for one item is packing or parsing data, which the trace slows greatly."""
 
 Conditional = ast.If | ast.While | ast.For
 Entered = dict[CodeType, dict[str, Any]]
@@ -129,12 +134,15 @@ class LineTracer:
     def _follow(self, frame: FrameType) -> Any:
         arcs, previous = self.arcs[frame.f_code.co_filename], frame.f_lineno
         count = arcs.get
+        lines_left = MAX_LINES_FOR_ITEM if frame.f_code.co_flags & inspect.CO_GENERATOR else math.inf
 
         def follow(frame: FrameType, event: str, argument: Any) -> Any:
-            nonlocal previous
+            nonlocal previous, lines_left
             if event == "line":
                 arc = previous, (previous := frame.f_lineno)
                 arcs[arc] = count(arc, 0) + 1
+                if not (lines_left := lines_left - 1):
+                    frame.f_trace_lines = False
             elif event == "return":
                 arcs[previous, 0] += 1
                 self.last_return = describe(frame)

@@ -31,7 +31,6 @@ from ddplint.observe.recorder import Recorder
 from ddplint.observe.repeats import Repeats
 from ddplint.observe.replay.module_calls import ModuleCalls
 from ddplint.observe.roles import RoleTests
-from ddplint.observe.sharding.shard_copies import ShardCopies
 from ddplint.observe.sharding.strategies import Strategies
 from ddplint.observe.sites import is_machinery, is_user_code
 from ddplint.observe.state.stock_steps import StockSteps
@@ -57,6 +56,7 @@ MAX_LOADING = 2_000
 
 class Session:
     program: Program
+    is_exploring = True
 
     def __init__(
         self,
@@ -110,7 +110,6 @@ class Session:
         if not program.has_own_steps:
             ModuleCalls(self.wrappers, self.values, self.runs, self._may_replay).install()
         self.strategies.install(program)
-        self.gradients.cargo.on_copy = ShardCopies(self.wrappers, self.state.replicas).note
         self.strategies.on_forward = self._on_forward
         self.runs.on_unrecorded = self.strategies.on_early_backward
         workers.install()

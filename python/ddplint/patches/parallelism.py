@@ -30,10 +30,11 @@ _ENTRIES: list[tuple[str, str, Callable[[Arguments], bool]]] = [
     ("tensor", "torch.distributed.tensor.parallel.api:parallelize_module", _has_ranks("device_mesh")),
     ("tensor", "deepspeed:tp_model_init", _exceeds_one("tp_size")),
     ("tensor", "deepspeed.runtime.engine:DeepSpeedEngine._configure_tensor_parallel", _always),
-    ("tensor", "transformers.integrations.tensor_parallel:initialize_tensor_parallelism", _always),
+    ("tensor", "transformers.distributed.mixin:initialize_tensor_parallelism", _always),
     ("tensor", _MEGATRON, _exceeds_one("tensor_model_parallel_size")),
     ("pipeline", "torch.distributed.pipelining.stage:_PipelineStageBase.__init__", _always),
     ("pipeline", "deepspeed.runtime.pipe.module:PipelineModule.__init__", _always),
+    ("pipeline", "transformers.distributed.mixin:initialize_pipeline_parallelism", _always),
     ("pipeline", _MEGATRON, _exceeds_one("pipeline_model_parallel_size")),
     ("expert", "deepspeed.moe.layer:MoE.__init__", _exceeds_one("ep_size")),
     ("expert", _MEGATRON, _exceeds_one("expert_model_parallel_size")),
@@ -41,16 +42,19 @@ _ENTRIES: list[tuple[str, str, Callable[[Arguments], bool]]] = [
 """The kind, the function that sets it up, and whether a call of that splits anything."""
 
 
+def refusal(kind: str, met: str) -> str:
+    return (
+        f"it uses {kind} parallelism ({met}), and ddplint checks only data parallelism; "
+        f"check it with a {kind}-parallel size of 1"
+    )
+
+
 def install(refuse: Callable[[str], NoReturn]) -> None:
     def check(
         kind: str, name: str, splits: Callable[[Arguments], bool], original: Any, /, *args: Any, **kwargs: Any
     ) -> Any:
         if splits(inspect.signature(original).bind(*args, **kwargs).arguments):
-            met = name.replace(":", ".").removesuffix(".__init__")
-            refuse(
-                f"it uses {kind} parallelism ({met}), and ddplint checks only data parallelism; "
-                f"check it with a {kind}-parallel size of 1"
-            )
+            refuse(refusal(kind, name.replace(":", ".").removesuffix(".__init__")))
         return original(*args, **kwargs)
 
     for kind, name, splits in _ENTRIES:

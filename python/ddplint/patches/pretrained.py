@@ -6,12 +6,12 @@ import contextlib
 import copy
 import inspect
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import nn
 
-from ddplint.patches import flash_attention, quantized, registry
+from ddplint.patches import flash_attention, parallelism, quantized, registry
 from ddplint.patches.weight_files import make_up_weights
 from ddplint.world.devices import devices
 
@@ -37,8 +37,13 @@ _NO_KEYS: dict[str, list[str]] = {
 }
 
 
-def install(note: Note) -> None:
+def install(note: Note, refuse: Callable[[str], NoReturn]) -> None:
     def from_pretrained(cls: Any, /, pretrained_model_name_or_path: Any, *args: Any, **options: Any) -> Any:
+        plan, size = options.pop("tp_plan", None), options.pop("tp_size", None)
+        # Before transformers could shard a model itself, this option was for expert parallelism alone.
+        splits_experts = options.get("distributed_config") and not hasattr(cls, "prepare_distribute_model")
+        if splits_experts or (size > 1 if size else plan):
+            refuse(parallelism.refusal("expert" if splits_experts else "tensor", "from_pretrained"))
         with _same_on_all_ranks():
             return _transformers_model(cls, pretrained_model_name_or_path, args, options, note)
 
@@ -76,6 +81,9 @@ def _transformers_model(cls: Any, name: Any, args: Any, options: dict[str, Any],
     dtype = options.pop("dtype", None) or options.pop("torch_dtype", None)
     attention = options.pop("attn_implementation", None)
     bits = _quantization(options)
+    layout, mesh = options.pop("distributed_config", None), options.pop("device_mesh", None)
+    if layout:
+        layout, _, mesh = cls.prepare_distribute_model(layout, device_mesh=mesh)
     config = copy.deepcopy(options.pop("config", None))
     if config is None or isinstance(config, str):
         config, options = cls.config_class.from_pretrained(
@@ -96,6 +104,8 @@ def _transformers_model(cls: Any, name: Any, args: Any, options: dict[str, Any],
     model = cls._from_config(
         config, **choices, **{key: options[key] for key in options.keys() & accepted.keys()}
     )
+    if layout:
+        model = cls.maybe_distribute_model(model, layout, mesh)
     if model.can_generate():
         with contextlib.suppress(OSError, ValueError):
             model.generation_config = type(model.generation_config).from_pretrained(name, **hub)

@@ -41,12 +41,16 @@ def _note(message: str) -> None:
     listener.note(Gap("stand_in", message))
 
 
+def _refuse(message: str) -> NoReturn:
+    listener.refuse(message)
+
+
 @functools.cache
 def install(has_gpus: bool = False) -> None:
     hub.allow_reading()
     trackers.install()
     saving.install()
-    parallelism.install(lambda message: listener.refuse(message))
+    parallelism.install(_refuse)
     compiling.install()
     torch_private.keep_compiler_unloaded()
     if not has_gpus:
@@ -59,5 +63,5 @@ def install(has_gpus: bool = False) -> None:
 def leave_weights_out() -> None:
     """Pretrained models are built from their configuration, and large tensors are not read from files."""
     weight_files.install()
-    pretrained.install(_note)
+    pretrained.install(_note, _refuse)
     generation.install(_note)

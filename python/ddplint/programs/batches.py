@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import signal
 import sys
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
@@ -21,14 +22,17 @@ MAX_BATCHES = 1000
 MAX_OPERATIONS = 5_000
 MAX_ELEMENTS = 1 << 25
 MAX_KINDS = 6
+MAX_FURTHER_CALLS, MIN_FURTHER_BATCHES = 1_500_000, 100
+"""The look goes on unobserved, which is far cheaper, unless batches are so large that it would see few."""
 MAX_COUNTED = 10_000
-SECONDS_TO_COUNT = 60
+SECONDS_TO_READ = 60
 """Only for a stream that blocks, as on a process that the fork lacks."""
 MAX_DEPTH = 5
 COSTLY_BATCH_OPERATIONS = 400
 """Once a batch takes this many operators to load, as dozens of images do, what was loaded is reused."""
 MIN_SAMPLES = 4
 REUSED = Gap("not_reached", "loading is costly, so a few samples stood for the others")
+_Result = TypeVar("_Result")
 
 
 def load_samples(dataset: Any, indices: Any, observer: Observer, is_costly: bool) -> tuple[list[Any], bool]:
@@ -67,12 +71,38 @@ def look_ahead(source: Iterator[Any], observer: Observer) -> tuple[list[Any], bo
     return seen, False
 
 
-def odd_positions(batches: list[Any]) -> list[int]:
+class Look(NamedTuple):
+    odd_positions: list[int]
+    """Of the first batch of each further kind."""
+    batches: int
+
+
+def look_through(batches: Iterable[Any]) -> Look:
     first: dict[Any, int] = {}
+    position = -1
     with unobserved():
         for position, batch in enumerate(batches):
             first.setdefault(_kind(batch, MAX_DEPTH), position)
-    return list(first.values())[1:MAX_KINDS]
+    return Look(list(first.values())[1:MAX_KINDS], position + 1)
+
+
+def look_further(seen: list[Any], rest: Iterator[Any]) -> Look:
+    """Through both. The rest is read in a fork, so that none of it is used up."""
+
+    def affordable() -> Iterator[Any]:
+        calls, elements = itertools.count(), 0
+        while next(calls) < MAX_FURTHER_CALLS and elements < MAX_ELEMENTS:
+            sys.setprofile(lambda *_: next(calls))
+            batch = list(itertools.islice(rest, 1))
+            sys.setprofile(None)
+            if not batch:
+                return
+            elements += _elements(batch)
+            yield from batch
+
+    is_worth_it = _elements(seen[0]) * MIN_FURTHER_BATCHES <= MAX_ELEMENTS
+    found = _in_fork(lambda: look_through(itertools.chain(seen, affordable()))) if is_worth_it else None
+    return found or look_through(seen)
 
 
 def _kind(value: Any, depth: int) -> Any:
@@ -94,9 +124,6 @@ def count(source: Iterator[Any]) -> int | None:
     """How many items are left, found in a fork so that none is used up. None if they are too many."""
 
     def drain() -> int | None:
-        sys.settrace(None)
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        signal.alarm(SECONDS_TO_COUNT)
         counted = elements = 0
         with unobserved():
             for batch in source:
@@ -105,8 +132,18 @@ def count(source: Iterator[Any]) -> int | None:
                     return None
         return counted
 
+    return _in_fork(drain)
+
+
+def _in_fork(read: Callable[[], _Result]) -> _Result | None:
+    def work() -> _Result:
+        sys.settrace(None)
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(SECONDS_TO_READ)
+        return read()
+
     try:
-        return processes.result_of_fork(drain)
+        return processes.result_of_fork(work)
     except ChildProcessError:
         return None
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 
-from ddplint.explore.protocol import Gap, LoaderFacts, LoaderName
+from ddplint.explore.protocol import Gap, LoaderFacts, LoaderName, ShortEpoch
 from ddplint.observe import outputs
 from ddplint.observe.sites import Frame, Stack, is_user_code
 from ddplint.observe.values import taint
@@ -49,7 +49,7 @@ class Epoch:
         self._loaders, self._source, self._rest = loaders, source, source
         self.numbering = source if isinstance(source, Numbering) else None
         self._stop_at: int | None = None
-        self._is_evaluation, self._is_stream = False, real is None
+        self.is_evaluation, self._is_stream = False, real is None
         self._work = 0, 0, 0
         loaders.open[self.serial] = self
 
@@ -113,7 +113,7 @@ class Epoch:
         is_cut = is_jumped_over or (self._stop_at is not None and self.served >= self._stop_at)
         if is_cut and not _expects_more(caller):
             raise StopIteration
-        is_last_kept = self._is_evaluation and self.served + 1 == self._stop_at and not _expects_more(caller)
+        is_last_kept = self.is_evaluation and self.served + 1 == self._stop_at and not _expects_more(caller)
         if is_last_kept and self.served and self.real:
             if evaluations.go_to_last_batch(self._source, self.real):
                 return next(self._source)
@@ -123,7 +123,7 @@ class Epoch:
 
     def has_left_out(self, position: float) -> bool:
         """Whether this is the last round of a cut evaluation, and the one at that position is never run."""
-        is_last = self._is_evaluation and self.served == self._stop_at
+        is_last = self.is_evaluation and self.served == self._stop_at
         return is_last and position == int(position) and self.served <= position < (self.real or 0)
 
     def count(self, taken_ahead: int = 0) -> None:
@@ -136,26 +136,42 @@ class Epoch:
         if not loaders.program.is_training and not short:
             return  # Before the wrap a loader prepares something, such as features or statistics.
         seen: list[Any] = []
-        is_new = is_training and self.name not in loaders.facts
+        is_new, is_all = is_training and self.name not in loaders.facts, False
         if is_new and (not short or short.odd_batches or not self.real):
             seen, is_all = batches.look_ahead(self._rest, loaders.observer)
             self.real = len(seen) if is_all else self.real
         if self.real is None and (is_new or loaders.shortening or not is_training):
             self.count(len(seen))
         if is_new:
-            loaders.facts[self.name] = LoaderFacts(
-                self.real, batches.odd_positions(seen), is_pulled=is_pulled, is_uncounted=self.real is None
-            )
+            with loaders.loading_every_sample():
+                goes_on = not (is_all or short) and loaders.observer.is_exploring
+                look = batches.look_further(seen, self._rest) if goes_on else batches.look_through(seen)
+            facts = loaders.facts[self.name] = LoaderFacts(self.real, look.odd_positions, is_pulled=is_pulled)
+            facts.is_uncounted = self.real is None
+            facts.batches_seen = None if short or look.batches == self.real else look.batches
         self._stop_at = loaders.cut_at(self.name, self.real)
-        self._is_evaluation = not (is_training or short)
-        if self._is_evaluation and self.real is not None:
+        self.is_evaluation = not (is_training or short)
+        if self.is_evaluation and self.real is not None:
             loaders.evaluations.note(self.name, self.real, self._stop_at or self.real)
         if short and (self._stop_at or 0) < (self.real or sys.maxsize):
-            # Each odd batch goes last in a step, where DDP reduces. All ranks move the same positions.
-            for step, position in enumerate(short.odd_batches, 2):
-                if max(position, slot := step * short.batches_per_step - 1) < len(seen):
-                    seen[slot], seen[position] = seen[position], seen[slot]
+            self._bring_odd_batches_forward(seen, short)
         self._rest = itertools.chain(seen, _load(loaders, self.name, self._rest, len(seen), self.real))
+
+    def _bring_odd_batches_forward(self, seen: list[Any], short: ShortEpoch) -> None:
+        """Each goes last in a step, where DDP reduces. All ranks move the same positions."""
+        if not (seen and short.odd_batches):
+            return
+        seen += itertools.islice(self._rest, max((self._stop_at or 0) - len(seen), 0))
+        taken = len(seen)
+        for step, position in enumerate(short.odd_batches, 2):
+            if (slot := step * short.batches_per_step - 1) >= len(seen):
+                return
+            if position < len(seen):
+                seen[slot], seen[position] = seen[position], seen[slot]
+                continue
+            with self._loaders.loading_every_sample():
+                self._pass_over(position - taken)
+                seen[slot], taken = next(self._rest, seen[slot]), position + 1
 
     def _shorten_loop(self) -> None:
         short = self._loaders.shortening.get(self.name)

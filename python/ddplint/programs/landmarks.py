@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import sys
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
 from ddplint.observe.sites import Frame, describe
+from ddplint.programs.epochs import Epoch
 from ddplint.programs.watched import WatchedInt
 from ddplint.world.suspects import RankValue
 
@@ -29,6 +31,9 @@ class Landmarks:
         self.only_rate: float | None = None
         self.wraps: dict[str, tuple[int, int]] = {}
         """For each name that goes round, as the position in a queue does, its last value and its modulus."""
+        self.evaluation: Callable[[], Epoch | None] = lambda: None
+        """The loader's epoch that is being evaluated."""
+        self._in_evaluation: dict[Frame, tuple[int, int]] = {}
         self._last: dict[Frame, _Sighting] = {}
         self._periods: set[tuple[Frame, int]] = set()
         self._ahead: dict[Frame, set[int]] = defaultdict(set)
@@ -61,7 +66,16 @@ class Landmarks:
             if (site, period) not in self._periods:  # One multiple stands for all.
                 self._note(int(number), [(int(number) // period + 1) * period])
                 self._periods.update([(site, period)] if self._ahead.get(site) else ())
+            if self._is_multiple_left_out(site, int(number), period):
+                return 0
         return number % modulus
+
+    def _is_multiple_left_out(self, site: Frame, number: int, period: int) -> bool:
+        """For a number that counts the rounds of a cut evaluation, whose last round stands for the rest."""
+        if (loop := self.evaluation()) is None:
+            return False
+        before, self._in_evaluation[site] = self._in_evaluation.get(site), (loop.serial, number - loop.served)
+        return before == self._in_evaluation[site] and loop.has_left_out(loop.served - 1 + -number % period)
 
     def wrapped(self, number: Any, modulus: Any, name: str) -> Any:
         result = number % modulus

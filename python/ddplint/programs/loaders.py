@@ -71,7 +71,7 @@ class Loaders:
         self._runs: dict[LoaderName, set[int]] = defaultdict(set)
         self._patched: set[type] = set()
         self._lengths_given = self._samples = 0
-        self._wants_real_length = False
+        self._wants_real_length = self._wants_every_sample = False
 
     def install(self) -> None:
         def assign(original: Any, loader: Any, attribute: str, value: Any) -> None:
@@ -96,7 +96,9 @@ class Loaders:
         self._samples += len(indices) if isinstance(indices, list) else 1
         whole = dataset.dataset if type(dataset) is Subset else dataset
         loads_singly = not getattr(whole, "__getitems__", None)
-        if not (self.program.is_training and fetcher.auto_collation and loads_singly):
+        if self._wants_every_sample or not (
+            self.program.is_training and fetcher.auto_collation and loads_singly
+        ):
             return fetch(fetcher, indices)
         was_costly = id(dataset) in self._costly_datasets
         samples, is_costly = batches.load_samples(dataset, indices, self.observer, was_costly)
@@ -104,6 +106,14 @@ class Loaders:
             self._costly_datasets[id(dataset)] = dataset
             self.observer.note(batches.REUSED)
         return fetcher.collate_fn(samples)
+
+    @contextlib.contextmanager
+    def loading_every_sample(self) -> Iterator[None]:
+        self._wants_every_sample = True
+        try:
+            yield
+        finally:
+            self._wants_every_sample = False
 
     def _patch_subclass(self, subclass: type) -> None:
         wrappers: dict[str, Any] = {
@@ -191,6 +201,12 @@ class Loaders:
             observer.discount(observer.operations - operations, self._samples)
             self._samples = 0
             sys.settrace(trace)
+
+    def evaluation(self) -> Epoch | None:
+        """The innermost loader's epoch that is open and does not train."""
+        if torch.is_grad_enabled():
+            return None
+        return next((each for each in reversed(list(self.open.values())) if each.is_evaluation), None)
 
     def note_fetch(self, epoch: Epoch) -> None:
         if epoch.kind != "bar" and not (epoch.is_loader and epoch.fed_by):

@@ -16,6 +16,8 @@ class Observer(Protocol):
     """The recorder of `check` and `run`, or the auditor of `verify`."""
 
     variation: Variation
+    is_exploring: bool
+    """It looks for ways to fail, and does not replay one."""
 
     @property
     def operations(self) -> int:

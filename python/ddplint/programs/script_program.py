@@ -36,6 +36,7 @@ class ScriptProgram(Program):
         self.watches_counters = watches_counters
         self.loaders = Loaders(self)
         self.loops, self.landmarks = Loops(self.loaders), Landmarks()
+        self.landmarks.evaluation = self.loaders.evaluation
         self._horizons: dict[Any, int] = {}
         self._jumped_loops: set[Any] = set()
         self._ranges: dict[Frame, int] = {}

@@ -48,7 +48,7 @@ class Rank:
 
     program: Program
     operations = collectives = 0
-    has_hollow_weights = False
+    has_hollow_weights = is_exploring = False
 
     def __init__(
         self, plan: Plan, index: int, cluster: Cluster, rank: int, gpus: int, draws: PythonDraws
@@ -68,7 +68,9 @@ class Rank:
         self.strategies = Strategies(self.run.strategy)
         self.announcements = Announcements(self.post, self.world.groups, self.strategies.cargo)
         self.world.making_group = self.announcements.making_group
-        self.states = States(self.post, self.announcements.counts)
+        cargo = self.strategies.cargo
+        self.states = States(self.post, self.announcements.counts, cargo.parameters.is_shard)
+        cargo.on_copy = lambda group, *copy: self.states.note_shard_copy(self.world.groups[group].id, *copy)
         if not self.run.timed:
             self.states.install()
         self.placement = FollowModel(self.device) if cluster.gpus else CpuForCuda()

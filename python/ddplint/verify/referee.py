@@ -105,8 +105,8 @@ class Referee:
         if kind == "collective":
             group, members, signature = (message.pop(key) for key in ("group", "members", "signature"))
             sends, peer, number = message.pop("sends"), message.pop("peer"), len(self._collectives)
-            self._carried[number] = message.pop("carries")
-            self._collectives.append(message | {"step": rank.step})
+            carries = self._carried[number] = message.pop("carries")
+            self._collectives.append(message | {"step": rank.step, "carried": [name for *_, name in carries]})
             if sends is None:
                 self._compare_carried(self.ledger.issue(index, group, members, signature, number))
             else:

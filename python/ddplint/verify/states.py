@@ -13,9 +13,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from ddplint.explore.protocol import ParameterKey
 from ddplint.observe.sites import here
-from ddplint.observe.state.pieces import Piece, Pieces
+from ddplint.observe.state.pieces import NOWHERE, Piece, Pieces
+from ddplint.observe.state.updates import settings_of, shards_of, tensors_of
 from ddplint.observe.values import history
 from ddplint.patches import registry, torch_private
 from ddplint.patches.torch_private import unobserved
@@ -26,10 +29,15 @@ Digest = Callable[[list[torch.Tensor]], list[int]]
 class States:
     digest: Digest
 
-    def __init__(self, post: Callable[..., None], collectives: Counter[str]) -> None:
+    def __init__(
+        self, post: Callable[..., None], collectives: Counter[str], is_shard: Callable[[torch.Tensor], bool]
+    ) -> None:
         """`collectives` counts those that the rank has issued, by group."""
         self.post, self.collectives, self.pieces = post, collectives, Pieces()
-        self._group = ""
+        self._is_shard, self._group = is_shard, ""
+        self._shard_copies: dict[tuple[str, ParameterKey], torch.Tensor] = {}
+        self._shard_updates: dict[str, int] = {}
+        """For each sharded optimizer, a digest of the settings of all its updates."""
         self._optimizers: weakref.WeakKeyDictionary[Any, tuple[Piece, Piece]] = weakref.WeakKeyDictionary()
         self._scalers: weakref.WeakKeyDictionary[Any, Piece] = weakref.WeakKeyDictionary()
         self._wrappers = 0
@@ -40,6 +48,17 @@ class States:
         self.pieces.install()
         registry.wrap("torch.optim:Optimizer.add_param_group", self._add_group, reason)
         registry.wrap("torch.amp:GradScaler.__init__", self._make_scaler, reason)
+        register_optimizer_step_post_hook(self._note_update)
+
+    def _note_update(self, optimizer: Any, *_: Any) -> None:
+        with unobserved():
+            if any(map(self._is_shard, tensors_of(optimizer))):
+                name = shards_of(optimizer)
+                settings = (settings_of(optimizer, group) for group in optimizer.param_groups)
+                self._shard_updates[name] = history.mix(self._shard_updates.get(name, 0), 1, *settings)
+
+    def note_shard_copy(self, group: str, parameter: ParameterKey, shard: torch.Tensor) -> None:
+        self._shard_copies[group, parameter] = shard
 
     def _add_group(self, add: Any, optimizer: Any, param_group: Any) -> None:
         add(optimizer, param_group)
@@ -64,7 +83,9 @@ class States:
         self._take("forward", lambda: self._tensors(only_broadcast=True))
 
     def before_backward(self) -> None:
-        self._take("backward", lambda: (*self._tensors(only_broadcast=False), *self._others()))
+        self._take(
+            "backward", lambda: (*self._tensors(only_broadcast=False), *self._others(), *self._shards())
+        )
 
     def _take(self, moment: str, find: Callable[[], Any]) -> None:
         count = self.collectives[self._group] if self._group else self.collectives.total()
@@ -109,6 +130,15 @@ class States:
             yield moments, [each for each in leaves if torch.is_tensor(each) and _has_values(each)]
         for scaler, piece in self._scalers.items():
             yield piece, torch_private.scaler_state(scaler)[:1]
+
+    def _shards(self) -> Iterator[tuple[Piece, list[torch.Tensor]]]:
+        def piece(name: str, group: str) -> Piece:
+            return Piece("weight", name, NOWHERE, name, group=group)
+
+        for (group, parameter), shard in self._shard_copies.items():
+            yield piece(parameter.name, group), [shard]
+        for name, digest in self._shard_updates.items():
+            yield piece(name, "all"), [torch.tensor([digest % 2**53], dtype=torch.float64, device="cpu")]
 
 
 def _has_values(tensor: torch.Tensor) -> bool:

@@ -12,7 +12,7 @@ from ddplint.explore.scheduler import Assignment
 from ddplint.observe.recorder import Recorder
 from ddplint.observe.sites import here
 from ddplint.observe.values import taint
-from ddplint.patches import torch_private
+from ddplint.patches import checkpoints, torch_private
 from ddplint.world.backend import Backend
 from ddplint.world.calls import Call
 from ddplint.world.devices import devices
@@ -43,6 +43,10 @@ class SimulatedWorld(World):
         self.stand_ins = functools.cache(self._stand_ins)
         self.set_gpus(gpus)
         devices.on_naming = functools.partial(self.note_gpu, "selected")
+
+    def install(self) -> None:
+        super().install()
+        checkpoints.install(lambda: None if self.rank is None else self.layout)
 
     def set_gpus(self, count: int) -> None:
         super().set_gpus(count)

@@ -1,6 +1,8 @@
 """Has the ranks that hold the same shard of a unit compared, as under a hybrid mesh or `NO_SHARD`.
 
 They are the ranks among which FSDP all-reduces the unit's gradient. It broadcasts nothing to them by itself.
+Only a shard's first value is measured. Later ones rest on stand-ins for the ranks that are not run, and
+could differ for that reason alone, so from then on a tally of the job's own writes is compared.
 """
 
 from __future__ import annotations
@@ -10,28 +12,43 @@ from typing import Any
 import torch
 
 from ddplint.explore.protocol import ParameterKey
-from ddplint.observe.sites import Stack
+from ddplint.observe.sites import Stack, here
 from ddplint.observe.state.pieces import Piece
 from ddplint.observe.state.replicas import Replicas
-from ddplint.observe.values import history
+from ddplint.observe.values import history, taint
+from ddplint.observe.values.call import Call
 from ddplint.observe.wrappers import Wrappers
+from ddplint.patches.torch_private import unobserved
 
 
 class ShardCopies:
     def __init__(self, wrappers: Wrappers, replicas: Replicas) -> None:
         self.wrappers, self.replicas = wrappers, replicas
-        self._first_values: dict[tuple[str, ParameterKey], tuple[Piece, int]] = {}
+        self._pieces: dict[tuple[str, ParameterKey], Piece] = {}
+        self._stored: dict[taint.Facts, Piece] = {}
 
     def note(self, process_group: Any, parameter: ParameterKey, shard: torch.Tensor) -> None:
-        """Copies that start equal get equal updates, so only the first value is measured."""
         group = self.wrappers.world.groups[process_group].id
-        if (group, parameter) not in self._first_values:
+        if (piece := self._pieces.get((group, parameter))) is None:
             stack = self._sharded_at(parameter)
             piece = Piece("weight", parameter.name, stack, repr(parameter), wrapped_at=stack, group=group)
-            self._first_values[group, parameter] = piece, history.digest(shard)
-        piece, digest = self._first_values[group, parameter]
-        self.replicas.add(piece, "start", digest)
-        self.replicas.add(piece, "end", digest)
+            self._pieces[group, parameter] = piece
+            self.replicas.begin_tally(piece, history.digest(shard))
+        facts = taint.facts(shard)
+        self._stored[facts], facts.is_state = piece, True
+
+    def note_write(self, call: Call, target: torch.Tensor) -> None:
+        piece = self._stored.get(taint.facts(target))
+        if piece is None or self.replicas.is_updating:
+            return
+        with unobserved():
+            sources = [target] if call.op.is_random else [each for each in call.read if each is not target]
+            drawn = [history.digest(each) for each in sources if taint.of(each) >= taint.FIRST_DRAW]
+        self.replicas.tally(piece, "replaced" if call.op.overwrites else "written", drawn, here())
+
+    def note_delivery(self, received: list[torch.Tensor]) -> None:
+        for piece in filter(None, (self._stored.get(taint.facts(tensor)) for tensor in received)):
+            self.replicas.tally(piece, "received", [], here())
 
     def _sharded_at(self, parameter: ParameterKey) -> Stack:
         every = self.wrappers.fields.values()

@@ -41,7 +41,7 @@ class Copy:
 
 class Replicas:
     def __init__(self, is_shard: Callable[[torch.Tensor], bool]) -> None:
-        self.pieces, self._is_shard = Pieces(), is_shard
+        self.pieces, self.is_shard = Pieces(), is_shard
         self.pieces.on_assignment, self.pieces.on_move = self._note_assignment, self._note_move
         self.is_updating = False
         """An optimizer is taking its step, whose many writes count as one."""
@@ -58,6 +58,8 @@ class Replicas:
         self._values: list[tuple[Piece, Moment, int, int, Stack]] = []
         self._changes: list[Copy] = []
         self._described: set[str] = set()
+        self._tallies: dict[Piece, int] = {}
+        """For shards, whose values cannot be compared, a digest of what has been done to them."""
 
     def note_wrap(self, wrapper: Any, model: torch.nn.Module) -> None:
         key = wrapper.reducer.key
@@ -80,6 +82,8 @@ class Replicas:
         for copy in self._copies.values():
             if self._is_followed(copy) and copy.digest is not None:
                 self._values.append((copy.piece, "start", copy.digest, copy.size, copy.piece.set_at))
+        for piece, digest in self._tallies.items():
+            self.add(piece, "start", digest)
 
     def _is_followed(self, copy: Copy) -> bool:
         """Until the first loss it is not known what training reads."""
@@ -100,7 +104,7 @@ class Replicas:
         return self._copies.get(piece) or self._copies.setdefault(piece, Copy(piece, next(self._bits)))
 
     def _bind(self, copy: Copy, tensor: torch.Tensor | None) -> None:
-        if tensor is not None and (torch_private.is_sharded(tensor) or self._is_shard(tensor)):
+        if tensor is not None and (torch_private.is_sharded(tensor) or self.is_shard(tensor)):
             copy.piece.is_exempt = True
         facts = None if tensor is None or copy.piece.is_exempt else taint.facts(tensor)
         if facts is not copy.facts:
@@ -137,6 +141,16 @@ class Replicas:
     def add(self, piece: Piece, moment: Moment, digest: int, stack: Stack = NOWHERE) -> None:
         """For a piece that is not a tensor."""
         self._values.append((piece, moment, digest, 0, stack))
+
+    def begin_tally(self, piece: Piece, digest: int = 0) -> None:
+        if piece not in self._tallies:
+            self._tallies[piece] = digest
+            self.add(piece, "start", digest)
+
+    def tally(self, piece: Piece, moment: Moment, causes: list[int], stack: Stack) -> None:
+        before = self._tallies[piece] if moment in ("written", "updated") else 0
+        self._tallies[piece] = history.mix(before, 1, *causes)
+        self.add(piece, moment, self._tallies[piece], stack)
 
     def _note_move(self, piece: Piece) -> None:
         if self._is_active and not piece.is_exempt:
@@ -217,6 +231,8 @@ class Replicas:
         for copy in self._copies.values():
             if copy.digest is not None and (is_training or trained.get(copy) == copy.digest):
                 self._values.append((copy.piece, "end", copy.digest, copy.size, copy.piece.set_at))
+        for piece, digest in self._tallies.items() if is_training else ():
+            self.add(piece, "end", digest)
         changed = [copy.facts for copy in self._changes if copy.facts and self._is_followed(copy)]
         self.has_changed = bool(changed)
         self.has_local_change = any(facts.bits & taint.LOCAL for facts in changed)

@@ -9,6 +9,7 @@ import torch
 
 from ddplint.explore.protocol import Record
 from ddplint.observe.function_mode import CallMode
+from ddplint.observe.sharding.shard_copies import ShardCopies
 from ddplint.observe.state.loss_scales import LossScales
 from ddplint.observe.state.replicas import Replicas
 from ddplint.observe.state.updates import Updates
@@ -29,6 +30,9 @@ class TrainedState:
         self.wrappers, self.world, self.variation = wrappers, wrappers.world, values.variation
         self.replicas = replicas = Replicas(wrappers.recorder.parameters.is_shard)
         self.updates, self.scales = Updates(replicas), LossScales(replicas)
+        self.shard_copies = ShardCopies(wrappers, replicas)
+        values.on_shard_write = self.shard_copies.note_write
+        wrappers.gradients.cargo.on_copy = self.shard_copies.note
         values.on_state_write, values.on_gradient_write = (
             replicas.note_write,
             self.updates.note_gradient_write,
@@ -45,6 +49,7 @@ class TrainedState:
     def _on_delivery(self, received: list[torch.Tensor], group: str, is_ddps_own: bool) -> None:
         if any(taint.facts(tensor).is_gradient for tensor in received):
             self.updates.note_reduction()
+        self.shard_copies.note_delivery(received)
         untraced(self.replicas.note_collective, received, group, is_ddps_own)
 
     def begin_step(self) -> None:

@@ -50,6 +50,8 @@ class _Inputs:
     settings: Piece
     moments: Piece
     metric: Piece
+    shards: Piece
+    """The parts of one model, which must all get the same updates."""
     loaded_at: Stack = NOWHERE
     """Where its state was loaded, if that was since its last update."""
 
@@ -75,6 +77,7 @@ class Updates:
                 new("settings", f"{name}.param_groups", stack),
                 new("moments", f"{name}.state", stack),
                 new("metric", f"the metric of {name}", stack),
+                new("weight", shards_of(optimizer), stack),
             )
         return self._inputs[optimizer]
 
@@ -133,10 +136,14 @@ class Updates:
         with unobserved():
             updated = [tensor for tensor in tensors_of(optimizer) if tensor.grad is not None]
             settings = history.mix(*(settings_of(optimizer, group) for group in groups))
+            is_sharded = any(map(self.replicas.is_shard, tensors_of(optimizer)))
             # The weights show whether the ranks differ. One moment is enough to tell why.
-            moments = digest_of(optimizer.state.get(updated[0])) if updated else 0
+            moments = digest_of(optimizer.state.get(updated[0])) if updated and not is_sharded else 0
         changed_at = next((group.changed_at for group in groups if group.changed_at.frames), NOWHERE)
         add(inputs.settings, "updated", settings, changed_at)
+        if is_sharded:
+            self.replicas.begin_tally(inputs.shards)
+            self.replicas.tally(inputs.shards, "updated", [settings], here())
         add(inputs.moments, "updated", moments, inputs.loaded_at)
         for digest, stack in self._gradient_writes.values():
             add(self._gradients, "written", digest, stack)
@@ -147,6 +154,10 @@ class Updates:
         for group in groups:
             vars(group).clear()
         return updated
+
+
+def shards_of(optimizer: Any) -> str:
+    return f"the shards of {type(optimizer).__name__}"
 
 
 def digest_of(value: Any) -> int:

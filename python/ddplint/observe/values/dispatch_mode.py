@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -27,7 +28,8 @@ MAX_SUBJECT_ELEMENTS = 1024
 """A larger comparison makes a mask, and decides no branch."""
 _ORDERINGS = named("lt le gt ge")
 _COMPARISONS = _ORDERINGS | named("eq ne")
-_DIVISIONS = named("remainder fmod div floor_divide")
+_RATIOS = named("div")
+_DIVISIONS = _RATIOS | named("remainder fmod floor_divide")
 _SCALINGS = named("mul_ div_ _foreach_mul_ _foreach_div_")
 _BLANK = named("empty empty_like empty_strided new_empty new_empty_strided zeros zeros_like new_zeros")
 _READS_NUMBER = named("_local_scalar_dense")
@@ -44,6 +46,7 @@ class ValueMode(DispatchMode):
         self.is_updating = False
         """An optimizer is taking its step."""
         self.on_state_write: Callable[[torch.Tensor, taint.Facts], None] = lambda target, facts: None
+        self.on_shard_write: Callable[[Call, torch.Tensor], None] = lambda call, target: None
         self.on_gradient_write: Callable[[torch.Tensor, taint.Facts], None] = lambda target, facts: None
         self.on_left_out: Callable[[], None] = lambda: None
         """A kernel that needs a GPU was not run."""
@@ -166,6 +169,8 @@ class ValueMode(DispatchMode):
                 self.on_state_write(target, facts)
             elif facts.is_gradient:
                 self.on_gradient_write(target, facts)
+            elif facts.is_state:
+                self.on_shard_write(call, target)
 
     def _read(self, call: Call) -> int:
         bits = 0
@@ -232,5 +237,8 @@ def _report_threshold(op: Operator, args: Any) -> None:
         watch = taint.facts(subject).watch if torch.is_tensor(subject) else None
         if watch is None or not (watch.counts or op.key in _COMPARISONS):
             continue
+        if torch.is_tensor(other) and op.key in _RATIOS and watch.on_moving_threshold:
+            # Such a divisor can change in every step, as Adam's bias correction does.
+            watch = dataclasses.replace(watch, on_threshold=watch.on_moving_threshold)
         if not torch.is_tensor(other) or (other.numel() == 1 and not taint.of(other)):
             watch.report(float(other))

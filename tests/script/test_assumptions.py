@@ -1,0 +1,38 @@
+"""What CUDA, NCCL, DDP's buckets and `torch.compile` do, where plain DDP on the CPU would do otherwise.
+
+Each script's header says what it really does. For CUDA and NCCL that rests on their source.
+"""
+
+import re
+
+import pytest
+
+from check.running import FIXTURES, results, shown_lines
+from script.running import SCRIPTS, run
+
+
+@pytest.mark.parametrize("script", sorted(FIXTURES.glob("assumptions/*.py")), ids=lambda path: path.stem)
+def test_the_verdict_is_that_of_the_header(script, tmp_path):
+    header = dict(re.findall(r"^# (expect|launch): (.*)", script.read_text(), re.MULTILINE))
+    code, report = run(*header.get("launch", "").split(), script, cwd=tmp_path)
+    if header["expect"] == "ok":
+        assert code == 0, report
+    else:
+        assert report["verdicts"][report["setting"]]["result"] in ("fails", "may_fail")
+        assert any(line.endswith("# cause") for line in shown_lines(report["findings"][0]))
+
+
+@pytest.mark.parametrize(
+    ("fault", "phrase"),
+    [
+        ("host_tensor", "CPU"),
+        ("sparse_gradient", "sparse"),
+        ("dtype", "int16"),
+        ("reduction", "BOR"),
+        ("any_source", "any"),
+    ],
+)
+def test_nccl_refuses_what_gloo_takes(fault, phrase, tmp_path):
+    _, report = run(SCRIPTS / "nccl_rules.py", fault, cwd=tmp_path)
+    assert (results(report)[0], report["verdicts"]["default"]["failures"]) == ("fails", ["rejected_call"])
+    assert phrase in report["findings"][0]["message"]

@@ -13,8 +13,8 @@ bool hasOtherNodes(const RunPlan &run, const Account &account) {
          account.ranks_per_node != std::min<int>(run.world.ranks_per_node, account.ranks.size());
 }
 
-bool steersDraws(const ReplayedStep &step) {
-  return llvm::any_of(step.ranks, [](const auto &part) { return !part.steers.empty(); });
+std::string describeCompiler(const RunPlan &run) {
+  return run.compiles ? "torch.compile made graphs but no kernels" : "torch.compile was off";
 }
 
 bool isAboutWhichGpu(Rejection rejection) {
@@ -38,7 +38,7 @@ std::vector<std::string> listDifferences(const RunPlan &run, const Account &acco
                                        ", not " + std::to_string(run.world.ranks_per_node));
   add(is_script && run.world.size > run.world.ranks_per_node, "all nodes were on one machine");
   add(on_gloo && run.asks_for_nccl, "Gloo and the CPU stood in for NCCL and the GPUs");
-  add(run.is_compiled, "torch.compile was off");
+  add(run.is_compiled, describeCompiler(run));
   add(is_script && on_gloo, "the stand-ins of `ddplint run` were on, so from_pretrained gives "
                             "random weights");
   add(!run.short_epochs.empty(), "epochs were cut short");
@@ -53,7 +53,7 @@ std::string whyNotComparable(const RunPlan &run, const Account &account) {
   const Expectation *first = run.prediction.first();
   const Rejection rejection = first != nullptr ? first->rejection : Rejection::none;
   if (run.is_compiled || (first != nullptr && first->needs_compiler))
-    return "the prediction is for the compiled model, and torch.compile was off";
+    return "the prediction is for the compiled model, and " + describeCompiler(run);
   if (rejection != Rejection::none && rejection != Rejection::raised && account.backend != "nccl")
     return "the prediction is for NCCL and GPUs, and the run was on Gloo";
   if (isAboutWhichGpu(rejection) && account.shares_gpu)

@@ -67,8 +67,10 @@ void addRaisingSite(const Graph &graph, const Failure &failure, Expectation &exp
   std::visit(add, event);
   const auto *raise = std::get_if<Raise>(&event);
   expected.needs_compiler = raise != nullptr && raise->origin == Raise::Origin::compiler;
+  if (expected.needs_compiler) // The code that Dynamo traces is on no real stack.
+    expected.sites.clear();
   if (raise != nullptr)
-    expected.error_type = typeOf(raise->message);
+    expected.error_type = expected.needs_compiler ? "Unsupported" : typeOf(raise->message);
 }
 
 Expectation expectationOf(const Graph &graph, const Failure &failure) {
@@ -237,11 +239,11 @@ std::optional<Note> findDiscrepancy(const Prediction &prediction, const Incident
 }
 
 bool isPredictedRejection(const Prediction &prediction, const Raised &raised) {
+  const auto is_there = [&](const Site &site) { return isAt(site, raised.places); };
   return llvm::any_of(prediction.failures, [&](const Expectation &expected) {
-    return expected.rejection == Rejection::raised && !expected.needs_compiler &&
+    return expected.rejection == Rejection::raised &&
            expected.error_type == typeOf(raised.message) &&
-           llvm::any_of(expected.sites,
-                        [&](const Site &site) { return isAt(site, raised.places); });
+           (expected.needs_compiler || llvm::any_of(expected.sites, is_there));
   });
 }
 

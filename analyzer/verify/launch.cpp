@@ -27,6 +27,7 @@ Json runJson(const RunPlan &run) {
   Json witness = Json::array();
   for (const ReplayedStep &step : run.witness)
     witness.push_back(stepJson(step));
+  const Expectation *first = run.prediction.first();
   Json short_epochs = Json::array();
   for (const auto &[file, line, dataset, length, batches_per_step, odd_batches] : run.short_epochs)
     short_epochs.push_back({{"loader", {file, line, dataset}},
@@ -44,6 +45,8 @@ Json runJson(const RunPlan &run) {
           {"witness", witness},
           {"witness_ranks", run.world.ranks},
           {"witness_size", run.world.size},
+          {"compiles", run.compiles},
+          {"expects_graph_break", first != nullptr && first->needs_compiler},
           {"timed", run.timed},
           {"overlay", run.overlay},
           {"loss", run.options.loss},

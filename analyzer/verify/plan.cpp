@@ -48,6 +48,10 @@ bool repeatsExactly(const Step &step) {
 
 } // namespace
 
+bool steersDraws(const ReplayedStep &step) {
+  return llvm::any_of(step.ranks, [](const auto &part) { return !part.steers.empty(); });
+}
+
 int ranksToRun(const Analysis &analysis) {
   const World &world = analysis.graph.world;
   const auto needs_more = [&](Setting setting) {
@@ -103,6 +107,9 @@ void planReplay(const Analysis &analysis, RunPlan &run) {
         replayed.ranks[0].seed == replayed.ranks[1].seed)
       replayed.ranks[failure.rank == 0 ? 1 : 0].seed = kNone;
   }
+  // Compiling is slow, and a compiled draw cannot be steered.
+  run.compiles = run.kind == "script" && llvm::none_of(run.witness, steersDraws) &&
+                 (run.is_compiled || run.prediction.first()->needs_compiler);
   run.is_certain = failure.parting ? failure.parting->is_certain
                                    : repeats || (!is_archive && verdict.result == Result::fails);
 }

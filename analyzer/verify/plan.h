@@ -40,7 +40,8 @@ struct RunPlan {
   World world;
   bool asks_for_nccl = false;
   Names shards;             ///< Parameters that are no replicas, so their gradients may differ.
-  bool is_compiled = false; ///< The prediction knows of `torch.compile`, which the ranks leave off.
+  bool is_compiled = false; ///< The prediction knows of `torch.compile`.
+  bool compiles = false; ///< The ranks leave it on, though with a backend that builds no kernels.
 
   Result predicted = Result::unknown;
   Prediction prediction;
@@ -49,6 +50,8 @@ struct RunPlan {
   /// Nothing on the way to it is left to data or luck, so a clean run refutes the prediction.
   bool is_certain = false;
 };
+
+bool steersDraws(const ReplayedStep &step);
 
 /// As many as the launch has, since its groups and its shares of the data depend on that number.
 /// A large launch gets fewer, but those that a failure needs if there is room for them.

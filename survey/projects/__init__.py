@@ -1,1 +1,1 @@
-"""Runs ddplint on the training commands of real projects: see docs/project-survey.md."""
+"""Runs ddplint on the training commands of real projects: see docs/contributing/project-survey.md."""

@@ -20,6 +20,13 @@ def reports(tmp_path_factory):
     return check(write_jobs(tmp_path_factory.mktemp("pages"), sources))
 
 
+def test_the_manual_lists_each_rule_with_its_summary():
+    listed = re.findall(r"^\| \[`(\S+)`\]\S+ \| (.*) \|$", (ROOT / "docs/rules.md").read_text(), re.MULTILINE)
+    assert sorted(listed) == sorted(
+        tuple(line.split(None, 1)) for line in ddplint("rule").stdout.splitlines()
+    )
+
+
 @pytest.mark.parametrize("rule", RULES)
 def test_bad_example_earns_the_rule(rule, reports):
     assert rule in {finding["rule"] for finding in reports[f"bad-{rule}"]["findings"]}

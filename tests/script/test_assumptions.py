@@ -3,11 +3,12 @@
 Each script's header says what it really does. For CUDA and NCCL that rests on their source.
 """
 
+import json
 import re
 
 import pytest
 
-from check.running import FIXTURES, results, shown_lines
+from check.running import FIXTURES, ddplint, results, shown_lines
 from script.running import SCRIPTS, run
 
 
@@ -36,3 +37,13 @@ def test_nccl_refuses_what_gloo_takes(fault, phrase, tmp_path):
     _, report = run(SCRIPTS / "nccl_rules.py", fault, cwd=tmp_path)
     assert (results(report)[0], report["verdicts"]["default"]["failures"]) == ("fails", ["rejected_call"])
     assert phrase in report["findings"][0]["message"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["ddp_compiled_two_backwards", "ddp_all_to_all_of_unequal_batches"])
+def test_real_ranks_confirm_it(name):
+    done = ddplint("verify", "--output-format=json", "run", FIXTURES / f"assumptions/{name}.py")
+    assert (done.returncode, json.loads(done.stdout)["targets"][0]["observed"]["default"]["status"]) == (
+        1,
+        "confirmed",
+    )

@@ -71,7 +71,9 @@ def _selected(device: Any) -> Iterator[None]:
 
 def install() -> None:
     cuda: dict[str, Any] = {name: _constant(answer) for name, answer in _ANSWERS.items()}
-    cuda |= dict.fromkeys(("Stream", "Event", "stream", "current_stream", "default_stream"), _Marker)
+    cuda |= dict.fromkeys(("Stream", "Event"), _Marker)
+    # Dynamo insists on a function of its own for each.
+    cuda |= {name: lambda *_, **__: _Marker() for name in ("stream", "current_stream", "default_stream")}
     cuda |= {f"{name}Tensor": getattr(torch, f"{name}Tensor") for name in _TENSOR_TYPES}
     cuda |= {
         "device_count": devices.visible,

@@ -362,6 +362,12 @@ def remove_reducer_hooks(wrapper: Any) -> None:
     wrapper._remove_autograd_hooks()
 
 
+def without_function_mode(mode: Any) -> contextlib.AbstractContextManager[Any]:
+    """Other modes and tensor subclasses stay on."""
+    is_on_top = torch.overrides._get_current_function_mode() is mode
+    return torch.overrides._pop_mode_temporarily() if is_on_top else contextlib.nullcontext()
+
+
 def batches_loaded(iterator: Any) -> int | None:
     """None unless it is torch's iterator over a dataset that is no stream."""
     is_indexed = getattr(iterator, "_dataset_kind", None) == torch.utils.data.dataloader._DatasetKind.Map

@@ -69,6 +69,9 @@ class Announcements:
             operation=call.operation,
             payload=call.payload,
             carries=carries,
+            splits=[[each.nbytes for each in side] for side in (call.sent, call.received)]
+            if call.operation == "all_to_all"
+            else None,
             purpose=purpose,
             places=places or self.last_forward,
             at_forward=not places,

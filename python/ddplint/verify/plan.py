@@ -34,6 +34,8 @@ class Run:
     """How many ranks the launch has, of which capture ran `witness_ranks`."""
     short_epochs: list[dict[str, Any]] = field(default_factory=list)
     longer_evaluations: list[int] = field(default_factory=list)
+    compiles: bool = False
+    expects_graph_break: bool = False
     timed: bool = False
     """Time find_unused_parameters against the default, and audit nothing."""
     overlay: str = ""

@@ -136,8 +136,9 @@ class Rank:
             members = group.members if group and len(group.members) < self.cluster.ranks else ()
             self.auditor.watch(wrapper.module, members)
             self.states.note_wrap(wrapper, group.id if group else "")
-            wrapper.register_forward_pre_hook(enter, with_kwargs=True)
-            wrapper.register_forward_hook(leave, always_call=True)
+            if not self.run.expects_graph_break:  # Or these would be what breaks the graph.
+                wrapper.register_forward_pre_hook(enter, with_kwargs=True)
+                wrapper.register_forward_hook(leave, always_call=True)
             self.program.on_wrap(wrapper.module)
 
     def _post_batch(self, inputs: Any) -> None:

@@ -11,7 +11,7 @@ import itertools
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from ddplint.host.ledger import Ledger
 from ddplint.verify.channel import Channel, Message, pauses
@@ -22,6 +22,14 @@ _IDLE_SECONDS_AT_MEETING = 1
 _SETTLE_SECONDS = 0.03
 """A rank's sockets close just before its death can be seen, and its peer may raise over them."""
 _STACK_SECONDS = 1
+
+
+class _Splits(NamedTuple):
+    """Of an all-to-all, in bytes for each member."""
+
+    rank: int
+    sent: list[int]
+    received: list[int]
 
 
 @dataclass
@@ -50,6 +58,9 @@ class Referee:
         self._deadline = self._heard_at + timeout
         self._collectives: list[Message] = []
         self._carried: dict[int, list[tuple[int, int, str]]] = {}
+        self._splits: dict[int, _Splits] = {}
+        self._unequal: dict[int, int] = {}
+        """By rank, the all-to-alls that met and disagreed on a size."""
         self._mixing: Message | None = None
         self._names: dict[str, None] = {}
         self._names_sent = 0
@@ -78,7 +89,7 @@ class Referee:
         elif end != "finished":
             self._collect_stacks(look)
         return {
-            "end": "mismatch" if self.ledger.state() == "mismatch" else end,
+            "end": "mismatch" if self.ledger.state() == "mismatch" or self._unequal else end,
             "ranks": [self._describe(index) | rank.facts for index, rank in enumerate(self.ranks)],
             "parting": self._parting,
             "audits": self._audits,
@@ -106,9 +117,13 @@ class Referee:
             group, members, signature = (message.pop(key) for key in ("group", "members", "signature"))
             sends, peer, number = message.pop("sends"), message.pop("peer"), len(self._collectives)
             carries = self._carried[number] = message.pop("carries")
+            if splits := message.pop("splits"):
+                self._splits[number] = _Splits(index, *splits)
             self._collectives.append(message | {"step": rank.step, "carried": [name for *_, name in carries]})
             if sends is None:
-                self._compare_carried(self.ledger.issue(index, group, members, signature, number))
+                met = self.ledger.issue(index, group, members, signature, number)
+                self._compare_carried(met)
+                self._compare_splits(met)
             else:
                 self.ledger.message(index, group, sends, peer, signature, number)
         elif kind in ("connecting", "connected"):
@@ -143,6 +158,13 @@ class Referee:
                     self._mixing = self._collectives[met[0]] | {"parameters": [name, other]}
                     return
 
+    def _compare_splits(self, met: list[int]) -> None:
+        """Gloo aborts the process if a rank sends more than its peer has room for."""
+        splits = [self._splits.pop(number) for number in met if number in self._splits]
+        for (at, sender), (other, receiver) in itertools.permutations(enumerate(splits), 2):
+            if sender.sent[other] != receiver.received[at] and not self._unequal:
+                self._unequal = {each.rank: number for each, number in zip(splits, met, strict=True)}
+
     def _call_meetings(self) -> None:
         present = [index for index, rank in enumerate(self.ranks) if rank.meeting]
         level = self.ledger.state() == "level"
@@ -174,7 +196,7 @@ class Referee:
                 rank.meeting, rank.active_at = None, time.monotonic()
 
     def _waiting_in(self, index: int) -> Message | None:
-        pending = self.ledger.pending(index)
+        pending = self._unequal.get(index, self.ledger.pending(index))
         return self.ranks[index].connecting if pending is None else self._collectives[pending]
 
     def _is_free(self, index: int) -> bool:
@@ -187,7 +209,7 @@ class Referee:
         return time.monotonic() - max([self._heard_at, *free]) > seconds
 
     def _end(self) -> str | None:
-        state = self.ledger.state()
+        state = "mismatch" if self._unequal else self.ledger.state()
         if any("raised" in rank.facts or "died" in rank.facts for rank in self.ranks):
             return "stopped"
         if state in ("mismatch", "abandoned"):

@@ -17,6 +17,7 @@ from ddplint.programs import workers
 from ddplint.programs.script_process import ScriptProcess
 from ddplint.programs.script_program import ScriptProgram
 from ddplint.programs.settings import Settings
+from ddplint.verify import compiling
 from ddplint.verify.plan import SETTINGS
 from ddplint.verify.rank import Rank
 from ddplint.verify.wrappers import Wrappers
@@ -44,6 +45,8 @@ class AuditedScript(ScriptProcess):
         self._own_flags: dict[str, bool] | None = None
         Wrappers(self._before_wrap, rank.watch)
         rank.strategies.install(program)
+        if rank.run.compiles:
+            compiling.turn_on(rank.placement, rank.run.expects_graph_break)
         rank.world.on_claim = self._become_rank
         self.start(rank.world)
         self._modes = contextlib.ExitStack()

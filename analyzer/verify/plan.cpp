@@ -2,6 +2,8 @@
 
 #include <llvm/ADT/STLExtras.h>
 
+#include <map>
+
 namespace ddplint::verify {
 namespace {
 
@@ -44,6 +46,19 @@ bool repeatsExactly(const Step &step) {
   };
   return !has(Choice::Source::data) &&
          (!has(Choice::Source::chance) || llvm::any_of(step.choices, isSteered));
+}
+
+/// A step of capture's can hold many updates, if it waited for an optimizer that the script has
+/// dropped. A real rank makes a step of each.
+int mostUpdatesAtOneLine(const Graph &graph, const Failure &failure) {
+  std::map<std::pair<std::size_t, const Frame *>, int> counts;
+  int most = 0;
+  for (const std::vector<Id> &steps : failure.witness)
+    for (std::size_t rank = 0; rank < steps.size(); ++rank)
+      for (const Event &event : graph.executions[graph.steps[steps[rank]].execution].events)
+        if (const auto *update = std::get_if<Update>(&event))
+          most = std::max(most, ++counts[{rank, siteOf(graph, update->stack)}]);
+  return most;
 }
 
 } // namespace
@@ -89,6 +104,8 @@ void planReplay(const Analysis &analysis, RunPlan &run) {
   const Failure &failure = verdict.failures.front();
   const bool is_job = graph.front_end == Graph::FrontEnd::eager;
   const bool is_archive = graph.front_end == Graph::FrontEnd::torchscript;
+  if (graph.front_end == Graph::FrontEnd::script)
+    run.steps = std::max(run.steps, mostUpdatesAtOneLine(graph, failure) + 1);
   bool repeats = true;
   for (const auto &pair : failure.witness) {
     ReplayedStep &replayed = run.witness.emplace_back();

@@ -1,4 +1,4 @@
-"""What CUDA, NCCL, DDP's buckets and `torch.compile` do, where plain DDP on the CPU would do otherwise.
+"""What is easy to get wrong about CUDA, NCCL, groups, DDP's buckets and `torch.compile`.
 
 Each script's header says what it really does. For CUDA and NCCL that rests on their source.
 """
@@ -12,10 +12,14 @@ from check.running import FIXTURES, ddplint, results, shown_lines
 from script.running import SCRIPTS, run
 
 
+def header_of(script):
+    return {"launch": ""} | dict(re.findall(r"^# (expect|launch): (.*)", script.read_text(), re.MULTILINE))
+
+
 @pytest.mark.parametrize("script", sorted(FIXTURES.glob("assumptions/*.py")), ids=lambda path: path.stem)
 def test_the_verdict_is_that_of_the_header(script, tmp_path):
-    header = dict(re.findall(r"^# (expect|launch): (.*)", script.read_text(), re.MULTILINE))
-    code, report = run(*header.get("launch", "").split(), script, cwd=tmp_path)
+    header = header_of(script)
+    code, report = run(*header["launch"].split(), script, cwd=tmp_path)
     if header["expect"] == "ok":
         assert code == 0, report
     else:
@@ -40,9 +44,18 @@ def test_nccl_refuses_what_gloo_takes(fault, phrase, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["ddp_compiled_two_backwards", "ddp_all_to_all_of_unequal_batches"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "ddp_compiled_two_backwards",
+        "ddp_all_to_all_of_unequal_batches",
+        "ranks_report_new_group_own_pair_only",
+        "loop_report_resume_only_where_log_dir_is_set",
+    ],
+)
 def test_real_ranks_confirm_it(name):
-    done = ddplint("verify", "--output-format=json", "run", FIXTURES / f"assumptions/{name}.py")
+    script = FIXTURES / f"assumptions/{name}.py"
+    done = ddplint("verify", "--output-format=json", "run", *header_of(script)["launch"].split(), script)
     assert (done.returncode, json.loads(done.stdout)["targets"][0]["observed"]["default"]["status"]) == (
         1,
         "confirmed",

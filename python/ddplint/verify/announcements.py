@@ -38,10 +38,10 @@ class Announcements:
         self._kernels = torch_private.intercept_collectives(calls.OPERATIONS, self._announce)
 
     @contextlib.contextmanager
-    def making_group(self) -> Iterator[None]:
+    def making_group(self, name: str, members: list[int]) -> Iterator[None]:
         """Gloo connects the members of a new group at once, and so waits for them."""
         call = {"operation": "new_group", "payload": "", "purpose": "job", "at_forward": False}
-        self.post("connecting", places=current_places(), **call)
+        self.post("connecting", places=current_places(), name=name, members=members, **call)
         yield
         self.post("connected")
 

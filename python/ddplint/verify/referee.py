@@ -59,8 +59,9 @@ class Referee:
         self._collectives: list[Message] = []
         self._carried: dict[int, list[tuple[int, int, str]]] = {}
         self._splits: dict[int, _Splits] = {}
-        self._unequal: dict[int, int] = {}
-        """By rank, the all-to-alls that met and disagreed on a size."""
+        self._group_makers: dict[str, tuple[int, Message]] = {}
+        self._unequal: dict[int, Message] = {}
+        """By rank, calls that disagree in a way that the ledger does not see."""
         self._mixing: Message | None = None
         self._names: dict[str, None] = {}
         self._names_sent = 0
@@ -128,6 +129,8 @@ class Referee:
                 self.ledger.message(index, group, sends, peer, signature, number)
         elif kind in ("connecting", "connected"):
             rank.connecting = message | {"step": rank.step} if kind == "connecting" else None
+            if rank.connecting and index in message["members"]:
+                self._compare_groups(index, rank.connecting)
         elif kind == "step":
             rank.step, rank.steps_run = message["number"], rank.steps_run + 1
         elif kind == "arrived":
@@ -158,12 +161,20 @@ class Referee:
                     self._mixing = self._collectives[met[0]] | {"parameters": [name, other]}
                     return
 
+    def _compare_groups(self, index: int, call: Message) -> None:
+        """Two groups of one name share their keys in the store, so luck decides which ranks connect."""
+        maker, first = self._group_makers.setdefault(call["name"], (index, call))
+        if first["members"] != call["members"] and not self._unequal:
+            self._unequal = {maker: first, index: call}
+
     def _compare_splits(self, met: list[int]) -> None:
         """Gloo aborts the process if a rank sends more than its peer has room for."""
         splits = [self._splits.pop(number) for number in met if number in self._splits]
         for (at, sender), (other, receiver) in itertools.permutations(enumerate(splits), 2):
             if sender.sent[other] != receiver.received[at] and not self._unequal:
-                self._unequal = {each.rank: number for each, number in zip(splits, met, strict=True)}
+                self._unequal = {
+                    each.rank: self._collectives[number] for each, number in zip(splits, met, strict=True)
+                }
 
     def _call_meetings(self) -> None:
         present = [index for index, rank in enumerate(self.ranks) if rank.meeting]
@@ -196,7 +207,9 @@ class Referee:
                 rank.meeting, rank.active_at = None, time.monotonic()
 
     def _waiting_in(self, index: int) -> Message | None:
-        pending = self._unequal.get(index, self.ledger.pending(index))
+        if index in self._unequal:
+            return self._unequal[index]
+        pending = self.ledger.pending(index)
         return self.ranks[index].connecting if pending is None else self._collectives[pending]
 
     def _is_free(self, index: int) -> bool:

@@ -243,7 +243,7 @@ bool isPredictedRejection(const Prediction &prediction, const Raised &raised) {
   return llvm::any_of(prediction.failures, [&](const Expectation &expected) {
     return expected.rejection == Rejection::raised &&
            expected.error_type == typeOf(raised.message) &&
-           (expected.needs_compiler || llvm::any_of(expected.sites, is_there));
+           (expected.sites.empty() || llvm::any_of(expected.sites, is_there));
   });
 }
 

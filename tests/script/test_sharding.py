@@ -69,6 +69,16 @@ def test_each_cell_of_the_table_is_predicted(strategy, tmp_path):
             assert "find_unused" not in report["findings"][0]["help"]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_real_ranks_confirm_each_cell(strategy, tmp_path):
+    need(strategy)
+    jobs = write_faults(tmp_path, TABLE)
+    done = ddplint("verify", "--output-format=json", "--steps=3", "--strategy", strategy, *jobs)
+    statuses = [target["observed"]["default"]["status"] for target in json.loads(done.stdout)["targets"]]
+    assert statuses == ["confirmed"] * len(TABLE)
+
+
 def test_real_ranks_mix_up_two_units(tmp_path):
     assert observe("--strategy=fsdp2", *write_faults(tmp_path, ["other_unit"])) == ("confirmed", MIXED)
 

@@ -91,6 +91,7 @@ def test_real_ranks_mix_up_two_units(tmp_path):
         ("fsdp2", "lone_preview", "divergent-collective"),
         ("by_hand", "other_unit", "rank-dependent-parameter"),
         ("zero2", "other_parameter", "rank-dependent-parameter"),
+        ("zero2", "lone_decay", "divergent-update"),
     ],
 )
 def test_a_script_with_hollow_weights_has_its_one_fault(strategy, fault, rule, tmp_path):
@@ -188,3 +189,24 @@ def test_a_framework_may_do_the_sharding(framework, strategy, flags, tmp_path):
     assert code == len(flags), report.get("error") or report["findings"] or report["verdicts"]["default"]
     assert report["strategy"].startswith(strategy)
     assert not flags or shows(report, "skip")
+
+
+PRETRAINED = """
+import sys, torch, torch.distributed as dist
+from transformers import LlamaForCausalLM
+
+dist.init_process_group("nccl")
+model = LlamaForCausalLM.from_pretrained(".", distributed_config={sys.argv[1]: 2})
+tokens = torch.ones(1, 4, dtype=torch.long, device="cuda")
+model.train()(tokens, labels=tokens).loss.backward()
+"""
+
+
+@pytest.mark.slow
+def test_from_pretrained_may_shard_a_model_but_not_split_it(tmp_path):
+    config = {"model_type": "llama", "hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 4}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    (tmp_path / "train.py").write_text(PRETRAINED)
+    code, report = run("train.py", "fsdp_size", cwd=tmp_path)
+    assert (code, report.get("strategy")) == (0, "fsdp2"), report
+    assert "tensor parallelism" in run("train.py", "tp_size", cwd=tmp_path)[1]["error"]

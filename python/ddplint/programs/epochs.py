@@ -20,6 +20,7 @@ from ddplint.observe.values import taint
 from ddplint.patches.torch_private import unobserved
 from ddplint.programs import batches, evaluations
 from ddplint.programs.numbering import Numbering
+from ddplint.programs.watched import Watch, watched
 
 if TYPE_CHECKING:
     from ddplint.programs.loaders import Loaders
@@ -92,6 +93,8 @@ class Epoch:
             raise
         self.served += 1
         self.is_over = self.served == self._stop_at
+        if self.numbering and self.fed_by and self.fed_by.is_in_last_round and self.kind == "loop":
+            item = _standing_for_rest(self.fed_by, self.numbering.numbers.start, *item)
         if is_training and not self.is_reused:
             loaders.note_fetch(self)
         with unobserved():
@@ -121,10 +124,13 @@ class Epoch:
                 self._pass_over(self.real - self.served - 1)
         return next(self._rest)
 
+    @property
+    def is_in_last_round(self) -> bool:
+        """Of an evaluation that is cut short."""
+        return self.is_evaluation and self.served == self._stop_at != self.real
+
     def has_left_out(self, position: float) -> bool:
-        """Whether this is the last round of a cut evaluation, and the one at that position is never run."""
-        is_last = self.is_evaluation and self.served == self._stop_at
-        return is_last and position == int(position) and self.served <= position < (self.real or 0)
+        return position == int(position) and self.served <= position < (self.real or 0)
 
     def count(self, taken_ahead: int = 0) -> None:
         """Learn how long a stream is, without using it up."""
@@ -212,6 +218,12 @@ class Epoch:
                 self._pass_over(left - kept)
             message = "most rounds of a loop that neither trains nor communicates were left out"
             observer.note(Gap("stand_in", message, Stack((Frame(*self.name[:2]),))))
+
+
+def _standing_for_rest(loader: Epoch, start: int, index: int, batch: Any) -> tuple[int, Any]:
+    """So `if (index + 1) % 100 == 0` is taken once, even in an evaluation that is cut to 8 batches."""
+    watch = Watch(counts=True, gives_way=True, stands_for=lambda number: loader.has_left_out(number - start))
+    return watched(index, watch), batch
 
 
 def _load(

@@ -75,7 +75,8 @@ class Landmarks:
         if (loop := self.evaluation()) is None:
             return False
         before, self._in_evaluation[site] = self._in_evaluation.get(site), (loop.serial, number - loop.served)
-        return before == self._in_evaluation[site] and loop.has_left_out(loop.served - 1 + -number % period)
+        is_due = loop.is_in_last_round and before == self._in_evaluation[site]
+        return is_due and loop.has_left_out(loop.served - 1 + -number % period)
 
     def wrapped(self, number: Any, modulus: Any, name: str) -> Any:
         result = number % modulus

@@ -115,12 +115,7 @@ class Loops:
         inner = numbering.items if numbering else iterable
         is_exact = _is_plain_sequence(inner) or isinstance(inner, _KNOWING_THEIR_LENGTH)
         length = operator.length_hint(inner) if is_exact else None
-        loop = Epoch(self.loaders, name, length, numbering or iter(iterable), "loop")
-        if numbering and not torch.is_grad_enabled():
-            # A strong reference would keep the loop open until the next garbage collection.
-            stands_for = functools.partial(_stands_for, weakref.ref(loop), numbering.numbers.start)
-            numbering.watch = Watch(counts=True, gives_way=True, stands_for=stands_for)
-        return loop
+        return Epoch(self.loaders, name, length, numbering or iter(iterable), "loop")
 
     def _nest(self) -> tuple[Epoch, Numbering, Epoch, Numbering] | None:
         """The numbered loop over batches and the range of epochs around it, if a jump is to move both."""
@@ -188,12 +183,6 @@ class Loops:
                 found[frame.f_code.co_filename, frame.f_code.co_firstlineno] = frame
             frame = frame.f_back
         return found
-
-
-def _stands_for(reference: Callable[[], Epoch | None], start: int, number: float) -> bool:
-    """So `if (index + 1) % 100 == 0` is taken once, even in an evaluation that is cut to 8 batches."""
-    loop = reference()
-    return bool(loop and loop.fed_by and loop.fed_by.has_left_out(number - start))
 
 
 def _is_progress_bar(iterable: Any) -> bool:

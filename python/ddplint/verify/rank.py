@@ -69,7 +69,7 @@ class Rank:
         self.announcements = Announcements(self.post, self.world.groups, self.strategies.cargo)
         self.world.making_group = self.announcements.making_group
         cargo = self.strategies.cargo
-        self.states = States(self.post, self.announcements.counts, cargo.parameters.is_shard)
+        self.states = States(self.post, self.announcements.counts, cargo.parameters)
         cargo.on_copy = lambda group, *copy: self.states.note_shard_copy(self.world.groups[group].id, *copy)
         if not self.run.timed:
             self.states.install()

@@ -16,9 +16,10 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from ddplint.explore.protocol import ParameterKey
+from ddplint.observe.parameters import Parameters
 from ddplint.observe.sites import here
 from ddplint.observe.state.pieces import NOWHERE, Piece, Pieces
-from ddplint.observe.state.updates import settings_of, shards_of, tensors_of
+from ddplint.observe.state.updates import settings_of, shards_of
 from ddplint.observe.values import history
 from ddplint.patches import registry, torch_private
 from ddplint.patches.torch_private import unobserved
@@ -29,12 +30,10 @@ Digest = Callable[[list[torch.Tensor]], list[int]]
 class States:
     digest: Digest
 
-    def __init__(
-        self, post: Callable[..., None], collectives: Counter[str], is_shard: Callable[[torch.Tensor], bool]
-    ) -> None:
+    def __init__(self, post: Callable[..., None], collectives: Counter[str], parameters: Parameters) -> None:
         """`collectives` counts those that the rank has issued, by group."""
         self.post, self.collectives, self.pieces = post, collectives, Pieces()
-        self._is_shard, self._group = is_shard, ""
+        self._parameters, self._group = parameters, ""
         self._shard_copies: dict[tuple[str, ParameterKey], torch.Tensor] = {}
         self._shard_updates: dict[str, int] = {}
         """For each sharded optimizer, a digest of the settings of all its updates."""
@@ -52,7 +51,7 @@ class States:
 
     def _note_update(self, optimizer: Any, *_: Any) -> None:
         with unobserved():
-            if any(map(self._is_shard, tensors_of(optimizer))):
+            if self._parameters.has_shards:
                 name = shards_of(optimizer)
                 settings = (settings_of(optimizer, group) for group in optimizer.param_groups)
                 self._shard_updates[name] = history.mix(self._shard_updates.get(name, 0), 1, *settings)

@@ -41,7 +41,7 @@ class Copy:
 
 class Replicas:
     def __init__(self, is_shard: Callable[[torch.Tensor], bool]) -> None:
-        self.pieces, self.is_shard = Pieces(), is_shard
+        self.pieces, self._is_shard = Pieces(), is_shard
         self.pieces.on_assignment, self.pieces.on_move = self._note_assignment, self._note_move
         self.is_updating = False
         """An optimizer is taking its step, whose many writes count as one."""
@@ -104,7 +104,7 @@ class Replicas:
         return self._copies.get(piece) or self._copies.setdefault(piece, Copy(piece, next(self._bits)))
 
     def _bind(self, copy: Copy, tensor: torch.Tensor | None) -> None:
-        if tensor is not None and (torch_private.is_sharded(tensor) or self.is_shard(tensor)):
+        if tensor is not None and (torch_private.is_sharded(tensor) or self._is_shard(tensor)):
             copy.piece.is_exempt = True
         facts = None if tensor is None or copy.piece.is_exempt else taint.facts(tensor)
         if facts is not copy.facts:

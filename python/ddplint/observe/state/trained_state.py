@@ -29,7 +29,7 @@ class TrainedState:
     def __init__(self, wrappers: Wrappers, values: ValueMode, calls: CallMode) -> None:
         self.wrappers, self.world, self.variation = wrappers, wrappers.world, values.variation
         self.replicas = replicas = Replicas(wrappers.recorder.parameters.is_shard)
-        self.updates, self.scales = Updates(replicas), LossScales(replicas)
+        self.updates, self.scales = Updates(replicas, wrappers.recorder.parameters), LossScales(replicas)
         self.shard_copies = ShardCopies(wrappers, replicas)
         values.on_shard_write = self.shard_copies.note_write
         wrappers.gradients.cargo.on_copy = self.shard_copies.note

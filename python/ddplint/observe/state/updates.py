@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ddplint.observe.parameters import Parameters
 from ddplint.observe.sites import Frame, Stack, here
 from ddplint.observe.state.pieces import NOWHERE, Piece
 from ddplint.observe.state.replicas import Replicas
@@ -57,8 +58,8 @@ class _Inputs:
 
 
 class Updates:
-    def __init__(self, replicas: Replicas) -> None:
-        self.replicas = replicas
+    def __init__(self, replicas: Replicas, parameters: Parameters) -> None:
+        self.replicas, self.parameters = replicas, parameters
         self._inputs: weakref.WeakKeyDictionary[Any, _Inputs] = weakref.WeakKeyDictionary()
         self._gradients = replicas.pieces.new("gradients", "gradients", NOWHERE)
         self._gradient_writes: dict[Frame, tuple[int, Stack]] = {}
@@ -133,10 +134,10 @@ class Updates:
     def _take_in(self, optimizer: Any) -> list[torch.Tensor]:
         """Returns the tensors that the step is about to update."""
         inputs, add, groups = self._inputs_of(optimizer), self.replicas.add, _watch_groups(optimizer)
+        is_sharded = self.parameters.has_shards  # DeepSpeed gives the optimizer copies of them.
         with unobserved():
             updated = [tensor for tensor in tensors_of(optimizer) if tensor.grad is not None]
             settings = history.mix(*(settings_of(optimizer, group) for group in groups))
-            is_sharded = any(map(self.replicas.is_shard, tensors_of(optimizer)))
             # The weights show whether the ranks differ. One moment is enough to tell why.
             moments = digest_of(optimizer.state.get(updated[0])) if updated and not is_sharded else 0
         changed_at = next((group.changed_at for group in groups if group.changed_at.frames), NOWHERE)

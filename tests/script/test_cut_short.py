@@ -1,5 +1,6 @@
 """A timeout, Ctrl-C, a crash or a late error leaves the findings so far."""
 
+import json
 import os
 import pty
 import signal
@@ -82,6 +83,29 @@ def test_a_timeout_keeps_the_steps_before_it(tmp_path):
     assert done.returncode == 1
     assert "error[unused-parameter]" in done.stdout
     assert "did not finish in time; --timeout sets the limit, at job.py:5" in done.stdout
+
+
+STALLS_LATER = """
+import itertools, torch
+
+steps = itertools.count()
+
+def job():
+    def step(ddp):
+        if next(steps) == 2:
+            while True:
+                pass
+        return ddp(torch.ones(2)).sum()
+
+    return torch.nn.Linear(2, 2), step
+"""
+
+
+def test_a_timeout_without_a_finding_is_not_clean(tmp_path):
+    (tmp_path / "job.py").write_text(STALLS_LATER)
+    done = ddplint("check", "--timeout=5", "--output-format=json", "job.py", cwd=tmp_path)
+    report = json.loads(done.stdout)["targets"][0]
+    assert (done.returncode, report["verdicts"]["default"]["result"]) == (2, "unknown")
 
 
 def test_a_late_error_is_said_once_with_its_line(tmp_path):

@@ -121,6 +121,12 @@ for _ in range(3):
 """
 
 
+def test_a_large_launch_runs_its_last_rank_and_the_first_of_its_second_node(tmp_path):
+    (tmp_path / "train.py").write_text(HELPER)
+    _, report = run("--nnodes=3", "--nproc-per-node=8", "train.py", cwd=tmp_path)
+    assert report["coverage"]["ranks_run"] == [0, 1, 8, 23]
+
+
 def test_a_helper_that_any_rank_starts_really_runs(tmp_path):
     (tmp_path / "train.py").write_text(HELPER)
     code, report = run("train.py", cwd=tmp_path)

@@ -260,7 +260,7 @@ for step in range(4):
     optimizer.step()
     net.scratch += rank
     if what == "error":
-        {}["absent"] if is_real else model.absent
+        {}["absent"] if is_real else model.scratch
     if what == "weight" and is_real and rank:
         net[0].bias.data += 1
     if what == "unit" and rank:
@@ -270,17 +270,18 @@ for step in range(4):
 
 
 @pytest.mark.parametrize(
-    ("what", "status"),
+    ("what", "predicted", "status"),
     [
-        ("error", "not_reached"),
-        pytest.param("weight", "contradicted", marks=pytest.mark.slow),
-        pytest.param("unit", "contradicted", marks=pytest.mark.slow),
+        ("error", "fails", "not_reached"),
+        pytest.param("weight", "ok", "contradicted", marks=pytest.mark.slow),
+        pytest.param("unit", "fails", "contradicted", marks=pytest.mark.slow),
     ],
 )
-def test_a_script_that_fails_in_another_way_is_not_confirmed(folder, what, status):
+def test_a_script_that_fails_in_another_way_is_not_confirmed(folder, what, predicted, status):
     (folder / "falsified.py").write_text(FALSIFIED)
     _, targets = verify(folder, "run", "falsified.py", what)
     (target,) = targets.values()
+    assert target["verdicts"]["default"]["result"] == predicted
     assert target["observed"]["default"]["status"] == status, target["observed"]
 
 

@@ -22,6 +22,7 @@ def install() -> None:
     registry.wrap("torch.distributed.device_mesh:DeviceMesh.__init__", _make_mesh, _NO_GPU)
     registry.wrap(f"{FSDP1}.__init__", _wrap, _NO_GPU)
     registry.wrap(f"{FSDP2_STATE}.init", _shard, "it would move the module to the mesh's device")
+    registry.patch("torch.cpu:Stream", _with_events, "in torch 2.6 it lacks what FSDP2 calls")
     registry.replace(
         "torch.distributed.fsdp._init_utils:_check_module_states_for_sync_module_states",
         lambda states: None,
@@ -34,7 +35,14 @@ def install() -> None:
     )
 
 
-def _make_mesh(construct: Any, mesh: Any, device_type: str, *args: Any, **kwargs: Any) -> None:
+def _with_events(stream: type) -> type:
+    for name in ("record_event", "wait_event"):
+        if not hasattr(stream, name):
+            setattr(stream, name, lambda *_: torch.cpu.Event())
+    return stream
+
+
+def _make_mesh(construct: Any, mesh: Any, /, device_type: str, *args: Any, **kwargs: Any) -> None:
     construct(mesh, devices.some_type if device_type in ("cuda", "cpu") else device_type, *args, **kwargs)
 
 

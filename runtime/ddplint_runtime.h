@@ -38,10 +38,17 @@ DDPLINT_API ddplint_audit *ddplint_audit_open_nccl(int device, int rank, int ran
                                                    double deadline_seconds);
 
 // ledger.h describes these. `matched` has a place for each rank, and gets the ids that have met.
+// `splits` holds what is sent to each member and then what is received, and `carries` three numbers
+// for each portion. Their counts are in numbers.
 DDPLINT_API ddplint_ledger *ddplint_ledger_open(int ranks);
 DDPLINT_API int ddplint_ledger_issue(ddplint_ledger *ledger, int rank, const char *group,
                                      const int *members, std::size_t member_count,
-                                     const char *signature, std::int64_t id, std::int64_t *matched);
+                                     const char *signature, std::int64_t id,
+                                     const std::int64_t *splits, std::size_t split_count,
+                                     const std::int64_t *carries, std::size_t carry_count,
+                                     std::int64_t *matched);
+DDPLINT_API int ddplint_ledger_make_group(ddplint_ledger *ledger, int rank, const char *name,
+                                          const char *group, std::int64_t id);
 DDPLINT_API int ddplint_ledger_message(ddplint_ledger *ledger, int rank, const char *group,
                                        bool sends, int peer, const char *signature, std::int64_t id,
                                        std::int64_t *matched);
@@ -49,4 +56,7 @@ DDPLINT_API int ddplint_ledger_finish(ddplint_ledger *ledger, int rank);
 DDPLINT_API int ddplint_ledger_state(const ddplint_ledger *ledger);
 DDPLINT_API std::int64_t ddplint_ledger_pending(const ddplint_ledger *ledger, int rank);
 DDPLINT_API bool ddplint_ledger_is_awaited(const ddplint_ledger *ledger, int rank);
+/// Returns the first call's id, or -1. `parameters` gets the first pair.
+DDPLINT_API std::int64_t ddplint_ledger_mixing(const ddplint_ledger *ledger,
+                                               std::int64_t *parameters);
 DDPLINT_API void ddplint_ledger_close(ddplint_ledger *ledger);

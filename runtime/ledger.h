@@ -6,11 +6,22 @@
 #include <cstdint>
 #include <deque>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 namespace ddplint::runtime {
+
+/// What a collective holds, beyond what its members' signatures say.
+struct Contents {
+  /// The elements of its input that are one parameter's.
+  struct Portion {
+    std::int64_t begin = 0, end = 0, parameter = 0;
+  };
+  std::vector<std::int64_t> sends, receives; ///< Of an all-to-all, in bytes for each member.
+  std::vector<Portion> carries;              ///< In ascending order.
+};
 
 class Ledger {
 public:
@@ -26,11 +37,19 @@ public:
   /// The ids of the calls that have now met, by rank; empty while one is still missing.
   using Matched = std::vector<std::int64_t>;
 
+  /// A backend sees only sizes, so it adds up two different parameters as readily as one.
+  struct Mixing {
+    std::int64_t first = 0, second = 0;   ///< The ids of two calls that have met.
+    std::vector<std::int64_t> parameters; ///< In pairs that lie at one place.
+  };
+
   explicit Ledger(int ranks) : finished_(static_cast<std::size_t>(ranks)) {}
 
   /// The members have to agree on `signature`. `id` is the caller's, and grows with time.
   Matched issue(int rank, const std::string &group, std::span<const int> members,
-                std::string signature, std::int64_t id);
+                std::string signature, std::int64_t id, Contents contents = {});
+  /// Two groups of one name write their addresses to the same keys of the store: a mismatch.
+  void makeGroup(int rank, const std::string &name, std::string group, std::int64_t id);
   /// Messages pair up in order for each group, which includes their tag, and each direction.
   Matched send(int rank, const std::string &group, int to, std::string signature, std::int64_t id);
   Matched receive(int rank, const std::string &group, int from, std::string signature,
@@ -44,16 +63,26 @@ public:
   bool isAwaited(int rank) const;
   /// The ids of two calls that are at one position and disagree; empty if there are none.
   Matched mismatch() const;
+  /// The first, if there was any. It stops no rank.
+  const std::optional<Mixing> &mixing() const { return mixing_; }
 
 private:
   struct Entry {
     std::string signature;
+    std::int64_t id;
+    Contents contents = {};
+  };
+  struct Maker {
+    int rank;
+    std::string group;
     std::int64_t id;
   };
   /// Each member's collectives that are not yet paired up.
   using Group = std::map<int, std::deque<Entry>>;
 
   static Matched mismatchIn(const Group &group);
+  static Matched unequalSplitsIn(const Group &group);
+  static std::optional<Mixing> mixingIn(const Group &group);
   static bool isOpen(const Group &group);
   void checkRank(int rank) const;
   Matched post(int rank, const std::string &group, int from, int to, Entry entry);
@@ -62,6 +91,9 @@ private:
   /// Receives from any rank for which no message has come, by rank and group.
   std::map<std::pair<int, std::string>, std::deque<Entry>> open_receives_;
   std::vector<bool> finished_;
+  std::map<std::string, Maker> makers_; ///< The first, by the group's name.
+  std::vector<Maker> rivals_;           ///< The first two that gave one name to different groups.
+  std::optional<Mixing> mixing_;
 };
 
 } // namespace ddplint::runtime

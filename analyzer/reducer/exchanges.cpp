@@ -6,8 +6,6 @@
 
 #include <llvm/ADT/STLExtras.h>
 
-#include <map>
-#include <set>
 #include <utility>
 
 namespace ddplint {
@@ -22,6 +20,13 @@ std::string signatureOf(const Exchange &exchange) {
     return call.payload;
   return std::to_string(static_cast<int>(exchange.kind)) + ' ' + std::to_string(call.tag) + ' ' +
          call.operation + ' ' + call.payload;
+}
+
+runtime::Contents contentsOf(const Collective &call) {
+  runtime::Contents contents{.sends = call.sends, .receives = call.receives};
+  for (const Portion &portion : call.carries)
+    contents.carries.push_back({portion.begin, portion.end, portion.parameter});
+  return contents;
 }
 
 class Matcher {
@@ -61,7 +66,7 @@ public:
       kept.event = kNone;
       kept.since = ranks_[call.rank].recorded - call.number;
     }
-    return mixed_;
+    return mixing(); // It stops no rank, so a stall later in the step comes first.
   }
 
 private:
@@ -128,8 +133,9 @@ private:
     calls_.push_back(
         {rank, &exchange, is_earlier ? -exchange.since : progress.recorded, is_earlier});
     (call.is_async ? progress.open : progress.awaited).push_back(id);
-    if (call.purpose == Purpose::new_group)
-      checkName(calls_.back());
+    if (const Group *made =
+            call.purpose == Purpose::new_group ? findGroup(graph_, call.group) : nullptr)
+      ledger_.makeGroup(rank, made->name, made->id, id);
 
     const std::string channel = call.group + " tag " + std::to_string(call.tag);
     const Id peer = peerOf(rank, call);
@@ -139,13 +145,13 @@ private:
     else if (call.operation == "recv")
       matched = ledger_.receive(rank, channel, call.peer, signatureOf(exchange), id);
     else
-      matched =
-          ledger_.issue(rank, call.group, membersOf(graph_, call.group), signatureOf(exchange), id);
-    for (std::size_t first = 0; first < matched.size(); ++first) {
-      calls_[matched[first]].is_matched = true;
-      for (std::size_t second = 0; second < matched.size(); ++second)
+      matched = ledger_.issue(rank, call.group, membersOf(graph_, call.group),
+                              signatureOf(exchange), id, contentsOf(call));
+    for (const std::int64_t first : matched) {
+      calls_[first].is_matched = true;
+      for (const std::int64_t second : matched)
         if (first != second)
-          checkPair(calls_[matched[first]], first, calls_[matched[second]], second);
+          checkGpus(calls_[first], calls_[second]);
     }
   }
 
@@ -153,36 +159,24 @@ private:
     return call.peer != kNone ? call.peer : (rank + 1) % static_cast<Id>(ranks_.size());
   }
 
-  /// What two calls that have met must still agree on. `at` is a position among the members.
-  void checkPair(const Call &first, std::size_t first_at, const Call &second,
-                 std::size_t second_at) {
-    const Collective &mine = first.exchange->call;
-    const Collective &theirs = second.exchange->call;
-    if (failure_)
+  void checkGpus(const Call &first, const Call &second) {
+    if (failure_ ||
+        !shareGpu(graph_, first.rank, first.exchange->call, second.rank, second.exchange->call))
       return;
-    if (second_at < mine.sends.size() && first_at < theirs.receives.size() &&
-        mine.sends[second_at] != theirs.receives[first_at])
-      failure_ = disagreement(first, second);
-    if (auto culprits = mixedParameters(mine, theirs); !culprits.empty() && !mixed_) {
-      mixed_ = disagreement(first, second);
-      mixed_->kind = Failure::Kind::mixed_parameters;
-      mixed_->culprits = std::move(culprits);
-    }
-    if (shareGpu(graph_, first.rank, mine, second.rank, theirs)) {
-      failure_ = disagreement(first, second);
-      failure_->kind = Failure::Kind::rejected_call;
-      failure_->rejection = Rejection::shared_gpu;
-    }
+    failure_ = disagreement(first, second);
+    failure_->kind = Failure::Kind::rejected_call;
+    failure_->rejection = Rejection::shared_gpu;
   }
 
-  /// Two groups of one name write their addresses to the same keys of the store.
-  void checkName(const Call &call) {
-    const Group *group = findGroup(graph_, call.exchange->call.group);
-    if (group == nullptr)
-      return;
-    const Call &first = makers_.try_emplace(group->name, call).first->second;
-    if (first.exchange->call.group != group->id && !failure_)
-      failure_ = disagreement(first, call);
+  std::optional<Failure> mixing() const {
+    const std::optional<Ledger::Mixing> &found = ledger_.mixing();
+    if (!found)
+      return std::nullopt;
+    Failure failure = disagreement(calls_[found->first], calls_[found->second]);
+    failure.kind = Failure::Kind::mixed_parameters;
+    for (const std::int64_t parameter : found->parameters)
+      failure.culprits.push_back({static_cast<Id>(parameter), Culprit::Why::misplaced});
+    return failure;
   }
 
   static bool isAtJoinEnd(const Progress &progress) {
@@ -247,9 +241,7 @@ private:
   Ledger ledger_;
   std::vector<Progress> ranks_;
   std::vector<Call> calls_;
-  std::map<std::string, Call> makers_; ///< The first call that made a group, by the group's name.
   std::optional<Failure> failure_;
-  std::optional<Failure> mixed_; ///< It stops no rank, so a stall later in the step comes first.
 };
 
 } // namespace

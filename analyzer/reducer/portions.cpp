@@ -17,21 +17,6 @@ std::set<Id> carried(llvm::ArrayRef<Exchange> sequence, bool gathered) {
 
 } // namespace
 
-std::vector<Culprit> mixedParameters(const Collective &first, const Collective &second) {
-  std::vector<Culprit> culprits;
-  auto mine = first.carries.begin();
-  auto theirs = second.carries.begin();
-  while (mine != first.carries.end() && theirs != second.carries.end()) {
-    if (mine->parameter != theirs->parameter && mine->begin < theirs->end &&
-        theirs->begin < mine->end) {
-      culprits.push_back({mine->parameter, Culprit::Why::misplaced});
-      culprits.push_back({theirs->parameter, Culprit::Why::misplaced});
-    }
-    mine->end < theirs->end ? ++mine : ++theirs;
-  }
-  return culprits;
-}
-
 std::vector<Culprit> oneSidedParameters(llvm::ArrayRef<Exchange> first,
                                         llvm::ArrayRef<Exchange> second) {
   std::vector<Culprit> culprits;

@@ -1,5 +1,4 @@
-// Compares which parameters the ranks' collectives carry. A backend sees only sizes, so it adds up
-// the gradients of two different parameters as readily as those of one.
+// Compares which parameters the ranks' collectives carry.
 #pragma once
 
 #include "reducer/failure.h"
@@ -7,9 +6,6 @@
 #include <llvm/ADT/ArrayRef.h>
 
 namespace ddplint {
-
-/// The parameters that lie where another one does in the other call, which has the same size.
-std::vector<Culprit> mixedParameters(const Collective &first, const Collective &second);
 
 /// The parameters that one rank's step gathers or reduces, and the other's never does.
 /// It is empty if a rank sends none at all, since that is no choice among parameters.

@@ -78,6 +78,28 @@ def ledger_after(ranks, *moves):
     )
 
 
+def test_the_ledger_compares_splits_names_and_parameters(monkeypatch):
+    monkeypatch.setenv("DDPLINT_LIBRARIES", str(libraries.CPU.parent))
+    for room, state in ((8, "level"), (4, "mismatch")):
+        ledger = Ledger(2)
+        ledger.issue(0, "all", [0, 1], "all_to_all", 0, splits=[4, 8, 4, 2])
+        ledger.issue(1, "all", [0, 1], "all_to_all", 1, splits=[2, 4, room, 4])
+        assert ledger.state() == state
+
+    ledger = Ledger(4)
+    ledger.make_group(0, "1", [0, 1], 0)
+    ledger.make_group(1, "1", [0, 1], 1)
+    assert ledger.state() == "level"
+    ledger.make_group(2, "1", [2, 3], 2)
+    assert (ledger.state(), [ledger.pending(rank) for rank in range(4)]) == ("mismatch", [0, None, 2, None])
+
+    for name, mixing in (("b", None), ("c", (0, ["b", "c"]))):
+        ledger = Ledger(2)
+        ledger.issue(0, "all", [0, 1], "all_reduce", 0, carries=[(0, 4, "a"), (4, 8, "b")])
+        ledger.issue(1, "all", [0, 1], "all_reduce", 1, carries=[(0, 4, "a"), (4, 8, name)])
+        assert (ledger.state(), ledger.mixing()) == ("level", mixing)
+
+
 def test_the_ledger_pairs_collectives_by_position(monkeypatch):
     monkeypatch.setenv("DDPLINT_LIBRARIES", str(libraries.CPU.parent))
     both, three = [0, 1], [0, 1, 2]

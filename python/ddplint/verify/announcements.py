@@ -48,7 +48,7 @@ class Announcements:
     def _announce(self, func: Any, run: Callable[[], Any], args: Any, kwargs: Any) -> Any:
         with torch_private.unobserved():
             call = calls.describe(func, args, kwargs)
-            carries = [(begin, end, key.name) for begin, end, key in self.cargo.of(call)]
+            carries = [(each.begin, each.end, each.parameter.name) for each in self.cargo.of(call)]
         group = self.groups.get(call.process_group)
         if group is None:
             return run()  # The job made this group by hand, so who belongs to it is not known.
@@ -69,9 +69,7 @@ class Announcements:
             operation=call.operation,
             payload=call.payload,
             carries=carries,
-            splits=[[each.nbytes for each in side] for side in (call.sent, call.received)]
-            if call.operation == "all_to_all"
-            else None,
+            splits=[each.nbytes for each in (*call.sent, *call.received) if call.operation == "all_to_all"],
             purpose=purpose,
             places=places or self.last_forward,
             at_forward=not places,

@@ -7,11 +7,10 @@ own, and its all-reduce never runs beside one of the job's that is stuck.
 
 from __future__ import annotations
 
-import itertools
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from ddplint.host.ledger import Ledger
 from ddplint.verify.channel import Channel, Message, pauses
@@ -24,14 +23,6 @@ _SETTLE_SECONDS = 0.03
 _STACK_SECONDS = 1
 
 
-class _Splits(NamedTuple):
-    """Of an all-to-all, in bytes for each member."""
-
-    rank: int
-    sent: list[int]
-    received: list[int]
-
-
 @dataclass
 class _Rank:
     step: int = 0
@@ -42,7 +33,7 @@ class _Rank:
     finished: bool = False
     left: bool = False
     connecting: Message | None = None
-    """The call that makes a group, which the ledger does not follow."""
+    """The call that makes a group, for which the ledger holds no rank up."""
     unused: list[str] = field(default_factory=list)
     batches: list[int] = field(default_factory=list)
     active_at: float = field(default_factory=time.monotonic)
@@ -57,12 +48,6 @@ class Referee:
         self._heard_at = time.monotonic()
         self._deadline = self._heard_at + timeout
         self._collectives: list[Message] = []
-        self._carried: dict[int, list[tuple[int, int, str]]] = {}
-        self._splits: dict[int, _Splits] = {}
-        self._group_makers: dict[str, tuple[int, Message]] = {}
-        self._unequal: dict[int, Message] = {}
-        """By rank, calls that disagree in a way that the ledger does not see."""
-        self._mixing: Message | None = None
         self._names: dict[str, None] = {}
         self._names_sent = 0
         self._called_off = 0
@@ -89,12 +74,13 @@ class Referee:
             self._listen()
         elif end != "finished":
             self._collect_stacks(look)
+        mixing = self.ledger.mixing()
         return {
-            "end": "mismatch" if self.ledger.state() == "mismatch" or self._unequal else end,
+            "end": "mismatch" if self.ledger.state() == "mismatch" else end,
             "ranks": [self._describe(index) | rank.facts for index, rank in enumerate(self.ranks)],
             "parting": self._parting,
             "audits": self._audits,
-            "mixing": self._mixing,
+            "mixing": mixing and self._collectives[mixing[0]] | {"parameters": mixing[1]},
             "states": self._states.account(),
         }
 
@@ -117,20 +103,17 @@ class Referee:
         if kind == "collective":
             group, members, signature = (message.pop(key) for key in ("group", "members", "signature"))
             sends, peer, number = message.pop("sends"), message.pop("peer"), len(self._collectives)
-            carries = self._carried[number] = message.pop("carries")
-            if splits := message.pop("splits"):
-                self._splits[number] = _Splits(index, *splits)
+            splits, carries = message.pop("splits"), message.pop("carries")
             self._collectives.append(message | {"step": rank.step, "carried": [name for *_, name in carries]})
             if sends is None:
-                met = self.ledger.issue(index, group, members, signature, number)
-                self._compare_carried(met)
-                self._compare_splits(met)
+                self.ledger.issue(index, group, members, signature, number, splits, carries)
             else:
                 self.ledger.message(index, group, sends, peer, signature, number)
         elif kind in ("connecting", "connected"):
             rank.connecting = message | {"step": rank.step} if kind == "connecting" else None
             if rank.connecting and index in message["members"]:
-                self._compare_groups(index, rank.connecting)
+                self.ledger.make_group(index, message["name"], message["members"], len(self._collectives))
+                self._collectives.append(rank.connecting)
         elif kind == "step":
             rank.step, rank.steps_run = message["number"], rank.steps_run + 1
         elif kind == "arrived":
@@ -151,30 +134,6 @@ class Referee:
             self._audits.append(message)
         else:
             rank.facts[kind] = message
-
-    def _compare_carried(self, met: list[int]) -> None:
-        """Collectives of one size meet whichever parameters they hold."""
-        for first, second in itertools.combinations([self._carried.pop(number) for number in met], 2):
-            pairs = () if self._mixing or first == second else itertools.product(first, second)
-            for (begin, end, name), (other_begin, other_end, other) in pairs:
-                if name != other and begin < other_end and other_begin < end:
-                    self._mixing = self._collectives[met[0]] | {"parameters": [name, other]}
-                    return
-
-    def _compare_groups(self, index: int, call: Message) -> None:
-        """Two groups of one name share their keys in the store, so luck decides which ranks connect."""
-        maker, first = self._group_makers.setdefault(call["name"], (index, call))
-        if first["members"] != call["members"] and not self._unequal:
-            self._unequal = {maker: first, index: call}
-
-    def _compare_splits(self, met: list[int]) -> None:
-        """Gloo aborts the process if a rank sends more than its peer has room for."""
-        splits = [self._splits.pop(number) for number in met if number in self._splits]
-        for (at, sender), (other, receiver) in itertools.permutations(enumerate(splits), 2):
-            if sender.sent[other] != receiver.received[at] and not self._unequal:
-                self._unequal = {
-                    each.rank: self._collectives[number] for each, number in zip(splits, met, strict=True)
-                }
 
     def _call_meetings(self) -> None:
         present = [index for index, rank in enumerate(self.ranks) if rank.meeting]
@@ -207,8 +166,6 @@ class Referee:
                 rank.meeting, rank.active_at = None, time.monotonic()
 
     def _waiting_in(self, index: int) -> Message | None:
-        if index in self._unequal:
-            return self._unequal[index]
         pending = self.ledger.pending(index)
         return self.ranks[index].connecting if pending is None else self._collectives[pending]
 
@@ -222,7 +179,7 @@ class Referee:
         return time.monotonic() - max([self._heard_at, *free]) > seconds
 
     def _end(self) -> str | None:
-        state = "mismatch" if self._unequal else self.ledger.state()
+        state = self.ledger.state()
         if any("raised" in rank.facts or "died" in rank.facts for rank in self.ranks):
             return "stopped"
         if state in ("mismatch", "abandoned"):

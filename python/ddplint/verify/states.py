@@ -52,9 +52,8 @@ class States:
     def _note_update(self, optimizer: Any, *_: Any) -> None:
         with unobserved():
             if self._parameters.has_shards:
-                name = shards_of(optimizer)
-                settings = (settings_of(optimizer, group) for group in optimizer.param_groups)
-                self._shard_updates[name] = history.mix(self._shard_updates.get(name, 0), 1, *settings)
+                name, settings = shards_of(optimizer), settings_of(optimizer, *optimizer.param_groups)
+                self._shard_updates[name] = history.mix(self._shard_updates.get(name, 0), 1, settings)
 
     def note_shard_copy(self, group: str, parameter: ParameterKey, shard: torch.Tensor) -> None:
         self._shard_copies[group, parameter] = shard

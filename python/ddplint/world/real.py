@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import sys
 from collections.abc import Callable
@@ -33,7 +32,6 @@ class RealWorld(World):
         self.on_claim: Callable[[], None] = lambda: None
         self.on_joined: Callable[[], None] = lambda: None
         self.on_refusal: Callable[[str], NoReturn] = sys.exit
-        self.making_group: Callable[[str, list[int]], contextlib.AbstractContextManager[None]]
         self._asked: dict[Any, Any] = {}
         self._is_under_torchrun = dist.is_torchelastic_launched()
         self.set_gpus(self.ranks_per_node)
@@ -74,24 +72,6 @@ class RealWorld(World):
         if not dist.is_initialized():
             super()._init_process_group(*args, **kwargs)
             self.on_joined()
-
-    def _new_group(
-        self,
-        make: Any,
-        size: int,
-        rank: int,
-        members: Any,
-        backend: Any,
-        store: Any,
-        name: str,
-        **options: Any,
-    ) -> Any:
-        with (
-            self.making_group(name, list(members or ()))
-            if dist.is_initialized()
-            else contextlib.nullcontext()
-        ):
-            return super()._new_group(make, size, rank, members, backend, store, name, **options)
 
     def _rendezvous(self, size: int) -> dict[str, Any]:
         return {"store": self._store, "world_size": self._size, "timeout": self._timeout}

@@ -8,6 +8,7 @@ import sys
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any, NoReturn
@@ -72,6 +73,7 @@ class World(ABC):
         """By torch's own object."""
         self.on_rank_read: Callable[[], None] = lambda: None
         self.on_split: Callable[[], None] = lambda: None
+        self.making_group: Callable[[str, list[int]], AbstractContextManager[None]] = lambda *_: nullcontext()
         self._is_splitting = self._is_joined_for_job = self._is_backend_open = False
         self.is_spawning = False
         self._starts = 0
@@ -197,9 +199,9 @@ class World(ABC):
         **options: Any,
     ) -> Any:
         options.update(backend_options=None, device_id=None)
-        made = make(
-            size, rank, members, dist.Backend(self._backend_for(str(backend))), store, name, **options
-        )
+        real_backend = dist.Backend(self._backend_for(str(backend)))
+        with self.making_group(name, list(members or ())) if dist.is_initialized() else nullcontext():
+            made = make(size, rank, members, real_backend, store, name, **options)
         if isinstance(process_group := made[0], dist.ProcessGroup) and process_group not in self.groups:
             asked = str(backend).removeprefix("cuda:")
             is_open = asked not in ("gloo", "nccl") or (asked == "nccl" and self._is_backend_open)

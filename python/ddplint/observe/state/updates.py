@@ -137,7 +137,7 @@ class Updates:
         is_sharded = self.parameters.has_shards  # DeepSpeed gives the optimizer copies of them.
         with unobserved():
             updated = [tensor for tensor in tensors_of(optimizer) if tensor.grad is not None]
-            settings = history.mix(*(settings_of(optimizer, group) for group in groups))
+            settings = settings_of(optimizer, *groups)
             # The weights show whether the ranks differ. One moment is enough to tell why.
             moments = digest_of(optimizer.state.get(updated[0])) if updated and not is_sharded else 0
         changed_at = next((group.changed_at for group in groups if group.changed_at.frames), NOWHERE)
@@ -172,8 +172,8 @@ def digest_of(value: Any) -> int:
     return history.mix(*map(digest_of, value)) if isinstance(value, (list, tuple)) else 0
 
 
-def settings_of(optimizer: Any, group: dict[str, Any]) -> int:
-    return digest_of([group.get(name) for name in optimizer.defaults])
+def settings_of(optimizer: Any, *groups: dict[str, Any]) -> int:
+    return digest_of([[group.get(name) for name in optimizer.defaults] for group in groups])
 
 
 def tensors_of(optimizer: Any) -> list[torch.Tensor]:

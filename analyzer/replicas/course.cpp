@@ -19,6 +19,12 @@ const Held *valueAt(const Course::Values &values, std::ptrdiff_t position) {
 
 } // namespace
 
+bool isWrite(const Held *held) {
+  using enum Held::Moment;
+  return held != nullptr &&
+         (held->moment == written || held->moment == replaced || held->moment == received);
+}
+
 std::map<Id, Course> Course::allIn(const Trail &trail) {
   std::map<Id, Course> courses;
   for (std::size_t rank = 0; rank < trail.values.size(); ++rank)
@@ -64,6 +70,17 @@ bool Course::meets() const {
     return llvm::all_of(values_, [&](const Values &values) {
       return values.empty() || lastPosition(values, held->digest) >= 0;
     });
+  };
+  return llvm::any_of(values_, [&](const Values &each) { return llvm::any_of(each, is_common); });
+}
+
+bool Course::meetsSince(const Course &before) const {
+  const auto is_common = [&](const Held *held) {
+    const auto has_held = [&](const auto &both) {
+      const auto &[earlier, later] = both;
+      return lastPosition(earlier, held->digest) >= 0 || lastPosition(later, held->digest) >= 0;
+    };
+    return isWrite(held) && llvm::all_of(llvm::zip(before.values_, values_), has_held);
   };
   return llvm::any_of(values_, [&](const Values &each) { return llvm::any_of(each, is_common); });
 }

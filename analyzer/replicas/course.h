@@ -8,6 +8,9 @@
 
 namespace ddplint {
 
+/// By the job or by a collective. False for null.
+bool isWrite(const Held *held);
+
 class Course {
 public:
   using Values = std::vector<const Held *>;
@@ -26,6 +29,9 @@ public:
   std::optional<std::pair<int, int>> ranksApart() const;
   /// Whether there is a value that all the ranks held at some time in the step.
   bool meets() const;
+  /// Whether a value that one rank was given in the step was held by all, then or in the step
+  /// before.
+  bool meetsSince(const Course &before) const;
   /// The first value of each rank after the last one that both held; null where none follows.
   std::array<const Held *, 2> firstApart(int rank, int other) const;
   /// The first values that differ, where each rank's are taken in order; null for a missing one.

@@ -26,11 +26,6 @@ struct Candidate {
   std::ptrdiff_t time = -1; ///< Within the step; -1 for what was so as it began.
 };
 
-bool isWrite(const Held *held) {
-  return held != nullptr && (held->moment == Moment::written || held->moment == Moment::replaced ||
-                             held->moment == Moment::received);
-}
-
 Id stackOf(const Held *held) { return held == nullptr ? kNone : held->stack; }
 
 class Finder {
@@ -88,7 +83,7 @@ private:
     for (const Pass *pass : listings_[piece])
       if (const std::optional<Candidate> candidate = partingIn(*pass, piece)) {
         const Frame *line = lineOf(candidate->parting);
-        if (!excused.contains(line) && isMendedAfter(*pass, piece))
+        if (!excused.contains(line) && isMendedAfter(*candidate, piece))
           excused.insert(line);
         own.push_back(*candidate);
       }
@@ -102,10 +97,15 @@ private:
   }
 
   /// Loading a checkpoint when training is over does not mend the training.
-  bool isMendedAfter(const Pass &parted, Id piece) {
+  bool isMendedAfter(const Candidate &candidate, Id piece) {
+    const Pass &parted = *candidate.pass;
     return llvm::any_of(listings_[piece], [&](const Pass *later) {
       const Course &course = later->courses.at(piece);
-      return later > &parted && course.meets() &&
+      // Ranks that update unequally often, as in local SGD, end their steps in different places.
+      const bool may_straddle = candidate.parting.cause == Cause::skip &&
+                                stepOf(*later).number == stepOf(parted).number + 1;
+      return later > &parted &&
+             (course.meets() || (may_straddle && course.meetsSince(parted.courses.at(piece)))) &&
              (!stepOf(*later).closing || course.rankWith(Moment::received)) &&
              paths_.leadsTo(*parted.trail, *later->trail);
     });

@@ -64,6 +64,12 @@ def test_real_ranks_agree(faults, outcome, tmp_path):
     assert ("body.0.weight" in seen["parted"]) == bool(faults)
 
 
+@pytest.mark.parametrize(("faults", "rules"), [([], []), (["unjoined"], ["skipped-update"])])
+def test_local_sgd_may_take_very_unequal_numbers_of_steps(faults, rules, tmp_path):
+    code, report = run(REPLICAS / "local_sgd.py", *faults, cwd=tmp_path)
+    assert (code, [finding["rule"] for finding in faults_in(report)]) == (len(rules), rules)
+
+
 LAST_ROUND = """
 import sys, torch, torch.distributed as dist
 

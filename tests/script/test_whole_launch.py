@@ -57,7 +57,7 @@ def test_a_late_step_is_visited_if_the_launch_gets_so_far(loop, step, result, tm
 
 
 @pytest.mark.parametrize(
-    "fault", ["batches", "stream", "samples", "streamed_samples", "middle", "own_count", "none"]
+    "fault", ["batches", "stream", "samples", "streamed_samples", "middle", "own_count", "beyond", "none"]
 )
 def test_a_validation_that_is_cut_short_still_differs_by_rank(fault, tmp_path):
     _, report = run(LAUNCHES / "evaluations.py", fault, cwd=tmp_path)
@@ -102,6 +102,13 @@ def test_an_odd_batch_is_found_far_into_the_epoch(tmp_path):
     (tmp_path / "train.py").write_text(RARE_BATCH)
     code, report = run("train.py", 2000, cwd=tmp_path)
     assert (code, report["findings"][0]["parameters"]) == (1, ["image.weight", "image.bias"])
+
+
+def test_a_sample_that_cannot_be_loaded_far_into_the_epoch_is_not_clean(tmp_path):
+    (tmp_path / "train.py").write_text(RARE_BATCH.replace("return text if", "return text['label'] if"))
+    code, report = run("train.py", 2000, cwd=tmp_path)
+    assert code != 0
+    assert "KeyError" in str(report)
 
 
 def test_the_report_says_when_not_every_batch_was_looked_at(tmp_path):

@@ -93,7 +93,12 @@ def look_further(seen: list[Any], rest: Iterator[Any]) -> Look:
         calls, elements = itertools.count(), 0
         while next(calls) < MAX_FURTHER_CALLS and elements < MAX_ELEMENTS:
             sys.setprofile(lambda *_: next(calls))
-            batch = list(itertools.islice(rest, 1))
+            try:
+                batch = list(itertools.islice(rest, 1))
+            except (
+                Exception
+            ) as error:  # As an odd batch, it is loaded again where the script meets the error.
+                batch, elements = [error], MAX_ELEMENTS
             sys.setprofile(None)
             if not batch:
                 return

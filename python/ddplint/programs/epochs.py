@@ -129,8 +129,9 @@ class Epoch:
         """Of an evaluation that is cut short."""
         return self.is_evaluation and self.served == self._stop_at != self.real
 
-    def has_left_out(self, position: float) -> bool:
-        return position == int(position) and self.served <= position < (self.real or 0)
+    def left_out(self, start: int = 0) -> range:
+        """The numbers of the rounds that follow this one, if the first had that number."""
+        return range(start + self.served, start + (self.real or 0))
 
     def count(self, taken_ahead: int = 0) -> None:
         """Learn how long a stream is, without using it up."""
@@ -222,8 +223,7 @@ class Epoch:
 
 def _standing_for_rest(loader: Epoch, start: int, index: int, batch: Any) -> tuple[int, Any]:
     """So `if (index + 1) % 100 == 0` is taken once, even in an evaluation that is cut to 8 batches."""
-    watch = Watch(counts=True, gives_way=True, stands_for=lambda number: loader.has_left_out(number - start))
-    return watched(index, watch), batch
+    return watched(index, Watch(counts=True, gives_way=True, stands_for=loader.left_out(start))), batch
 
 
 def _load(

@@ -76,7 +76,7 @@ class Landmarks:
             return False
         before, self._in_evaluation[site] = self._in_evaluation.get(site), (loop.serial, number - loop.served)
         is_due = loop.is_in_last_round and before == self._in_evaluation[site]
-        return is_due and loop.has_left_out(loop.served - 1 + -number % period)
+        return is_due and loop.served - 1 + -number % period in loop.left_out()
 
     def wrapped(self, number: Any, modulus: Any, name: str) -> Any:
         result = number % modulus

@@ -37,11 +37,18 @@ class Watch:
     """Also gets each threshold of a `<` or the like, which may be what ends a loop."""
     on_factor: Callable[[float], None] = _ignore
     """Gets each number that the value is multiplied by."""
-    stands_for: Callable[[float], bool] = lambda source: False
-    """Whether a test for equality is to be answered as if the source had that value."""
+    stands_for: range = range(0)
+    """Values of the source that were left out, and for which it answers the tests that they would change."""
 
-    def counts_as(self, value: float) -> bool:
-        return bool(self.scale) and self.stands_for((value - self.offset) / self.scale)
+    def answering(self, test: str, own: float, other: float) -> float:
+        """The value with which to answer a comparison."""
+        if not (self.stands_for and self.scale):
+            return own
+        source = (other - self.offset) / self.scale
+        if test in ("eq", "ne"):
+            return other if source.is_integer() and int(source) in self.stands_for else own
+        # A shortened loader's length is the first of them, and the index must stay below it.
+        return self.scale * self.stands_for[-1] + self.offset if source > self.stands_for[0] else own
 
     def report(self, value: float, is_limit: bool = False) -> None:
         if self.scale and math.isfinite(value):
@@ -109,11 +116,11 @@ def watched(number: Any, watch: Watch) -> Any:
 
 def _comparison(name: str) -> Callable[[_Watched, Any], Any]:
     def compare(self: _Watched, other: Any) -> Any:
-        outcome = getattr(operator, name)(plain(self), plain(other))
-        if isinstance(other, (int, float)):
+        is_number = isinstance(other, (int, float))
+        own = self.watch.answering(name, plain(self), plain(other)) if is_number else plain(self)
+        outcome = getattr(operator, name)(own, plain(other))
+        if is_number:
             self.watch.report(plain(other), is_limit=name not in ("eq", "ne"))
-            if name in ("eq", "ne") and self.watch.counts_as(plain(other)):
-                outcome = name == "eq"
             if self.watch.overrule and name not in ("eq", "ne"):
                 outcome = self.watch.overrule(bool(outcome), plain(self) - plain(other))
             self.watch.on_outcome(bool(outcome))

@@ -45,7 +45,8 @@ std::optional<Diagnosis> shardUsedAsWhole(Evidence &evidence, const Symptom &sym
 void shardsTakenForWhole(Evidence &evidence, Setting, const Warn &warn) {
   for (const Execution &execution : evidence.graph.executions)
     for (const ShardUse &use : execution.shard_uses) {
-      if (use.parameters.empty() || use.kind == ShardUse::Kind::unreduced)
+      if (use.parameters.empty() ||
+          (use.kind != ShardUse::Kind::stale_update && use.kind != ShardUse::Kind::local_scale))
         continue;
       const Diagnosis diagnosis = diagnoseUse(use, wrapperOf(evidence.graph, use.parameters[0]));
       for (const Id parameter : use.parameters)

@@ -55,7 +55,7 @@ Names spellings(Raise::Origin) {
   return {"distributed", "compiler", "sharding", "shard", "wrapper", "rank"};
 }
 Names spellings(Strategy) { return allNames(Strategy::by_hand); }
-Names spellings(ShardUse::Kind) { return {"stale_update", "local_scale", "unreduced"}; }
+Names spellings(ShardUse::Kind) { return {"stale_update", "local_scale", "unreduced", "resummed"}; }
 Names spellings(Gap::Kind) {
   return {"unmodelled",  "budget",    "stopped",      "raised",   "declined", "not_forced",
           "not_reached", "eval_mode", "data_ran_out", "stand_in", "compiled"};

@@ -20,17 +20,19 @@ struct Portion {
   std::int64_t end = 0;
 };
 
-/// The job treats a sharded parameter as if it were whole.
+/// The job treats a sharded parameter as if it were whole, or a sum as if it were a rank's own
+/// part.
 struct ShardUse {
   enum class Kind : std::uint8_t {
     stale_update, ///< An optimizer holds the tensors that sharding has replaced.
     local_scale,  ///< A gradient is scaled by a number that comes from this rank's shards alone.
     unreduced, ///< An optimizer steps while FSDP2 still holds a gradient that it has not reduced.
+    resummed,  ///< An all-reduce sums a gradient that still holds an earlier one's sum.
   };
   Kind kind = Kind::stale_update;
   std::vector<std::int32_t> parameters;
   std::int32_t stack = -1;
-  /// The stack that made the stale optimizer, or that turned the reduction off.
+  /// The stack that made the stale optimizer, turned the reduction off, or made the first sum.
   std::int32_t origin = -1;
 };
 

@@ -89,6 +89,7 @@ def test_real_ranks_mix_up_two_units(tmp_path):
         ("fsdp1", "local_clip", "shard-used-as-whole"),
         ("fsdp2", "late_optimizer", "shard-used-as-whole"),
         ("fsdp2", "lone_preview", "divergent-collective"),
+        ("fsdp2", "lone_skip", "skipped-update"),
         ("by_hand", "other_unit", "rank-dependent-parameter"),
         ("zero2", "other_parameter", "rank-dependent-parameter"),
         ("zero2", "lone_decay", "divergent-update"),
@@ -108,6 +109,8 @@ def test_a_script_with_hollow_weights_has_its_one_fault(strategy, fault, rule, t
         ("2x1", 1, "lone_schedule", ["divergent-update"]),
         pytest.param("2x1", 1, "lone_save", ["divergent-collective"], marks=pytest.mark.slow),
         pytest.param("2x2", 2, "noise", ["divergent-write"], marks=pytest.mark.slow),
+        ("2x2", 2, "own_number", ["divergent-write"]),
+        ("2x8", 2, "own_data", ["divergent-write"]),
         ("2x8", 2, "lone_write", ["divergent-write"]),
         ("2x8", 2, "none", []),
     ],
@@ -129,6 +132,42 @@ def test_real_ranks_treat_their_shards_as_predicted(copies, fault, outcome):
         "confirmed",
         outcome,
     )
+
+
+BY_HAND = """
+import sys, torch, torch.distributed as dist
+
+dist.init_process_group("gloo")
+torch.manual_seed(0)
+model = torch.nn.Linear(8, int(sys.argv[2]))
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+torch.manual_seed(1 + dist.get_rank())
+for _ in range(3):
+    optimizer.zero_grad(set_to_none=False)
+    for _ in range(2):
+        model(torch.randn(4, 8)).square().mean().backward()
+        gradients = [each.grad for each in model.parameters()]
+        flat = torch.cat([each.flatten() for each in gradients])
+        dist.all_reduce(flat)
+        for gradient, part in zip(gradients, flat.split([each.numel() for each in gradients])):
+            gradient.copy_(part.view_as(gradient))
+        if sys.argv[1] == "averaged":
+            torch._foreach_div_(gradients, dist.get_world_size())
+        if sys.argv[1] == "updated":
+            optimizer.step()
+            optimizer.zero_grad(set_to_none=False)
+    optimizer.step()
+"""
+
+
+@pytest.mark.parametrize(
+    ("between", "width", "rules"),
+    [("nothing", 1 << 18, ["resummed-gradient"]), ("averaged", 1 << 18, []), ("updated", 2, [])],
+)
+def test_a_sum_is_followed_through_a_flat_buffer(between, width, rules, tmp_path):
+    (tmp_path / "train.py").write_text(BY_HAND)
+    code, report = run("train.py", between, width, cwd=tmp_path)
+    assert (code, [finding["rule"] for finding in report["findings"]]) == (len(rules), rules)
 
 
 def test_a_unit_that_one_rank_skips_is_merged_into_its_parent(tmp_path):

@@ -11,6 +11,9 @@ from ddplint.observe.training.schedules import end_of_decay
 from script.running import SCRIPTS, run
 
 RULES = re.findall(r'^RULE\("([^"]+)".* silent,', (ROOT / "rules/rules.def").read_text(), re.MULTILINE)
+BY_HAND = "resummed-gradient"
+"""Its examples have no wrapper, so they cannot share a run with the others."""
+RULES.remove(BY_HAND)
 ONE_AFTER_ANOTHER = """import runpy, sys, torch.distributed
 for path in sys.argv[1:]:
     runpy.run_path(path)
@@ -46,6 +49,13 @@ def test_each_bad_example_earns_its_rule_alone(tmp_path):
 def test_the_good_examples_are_clean(tmp_path):
     code, report = run_together(tmp_path, 1)
     assert (code, findings_of(report)) == (0, [])
+
+
+@pytest.mark.parametrize(("which", "rules"), [(0, [BY_HAND]), (1, [])])
+def test_the_examples_without_a_wrapper(which, rules, tmp_path):
+    (tmp_path / "train.py").write_text(examples_of(BY_HAND)[which])
+    code, report = run("train.py", cwd=tmp_path)
+    assert (code, [each["rule"] for each in findings_of(report)]) == (len(rules), rules)
 
 
 def test_other_spellings_are_found_at_their_lines(tmp_path):

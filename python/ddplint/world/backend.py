@@ -173,7 +173,9 @@ class Backend:
         tensors = [*call.sent, *call.received]
         fields: Fields = {}
         if carried := self.cargo.of(call):
-            fields["carries"] = [portion._asdict() for portion in carried]
+            fields["carries"] = [
+                {"begin": it.begin, "end": it.end, "parameter": it.parameter} for it in carried
+            ]
         if call.operation == "all_to_all":
             run = [index for index, member in enumerate(group.members) if member in self.world.layout.ranks]
             fields |= {

@@ -17,7 +17,8 @@ from torch import nn
 from ddplint.explore.protocol import ParameterKey
 from ddplint.observe.parameters import Parameters
 from ddplint.observe.sharding import portions
-from ddplint.observe.sharding.portions import Portion
+from ddplint.observe.sharding.portions import Portion, Sum
+from ddplint.observe.sites import here
 from ddplint.observe.values import taint
 from ddplint.patches import registry, torch_private
 from ddplint.patches.torch_private import own_parameters, unobserved
@@ -41,6 +42,7 @@ class Cargo:
         self.follows_gradients = False
         self.on_copy: Callable[[Any, ParameterKey, torch.Tensor], None] = lambda group, key, shard: None
         """The other ranks of that process group hold this shard too."""
+        self.on_second_sum: Callable[[ParameterKey, Sum, Sum], None] = lambda key, first, second: None
         self._shards: list[torch.Tensor] = []
         self._keys: dict[tuple[int, str], ParameterKey] = {}
         self._members: dict[ParameterKey, Any] = {}
@@ -118,12 +120,22 @@ class Cargo:
             portions.put(tensor, [])
         if call.reduction not in _SUMS:
             return []
+        if found and (call.operation, call.reduction) == ("all_reduce", "SUM"):
+            self._note_sum(call.sent, Sum(id(call.process_group), here()))
         # A hook on the parameter itself gets the gradient before anything here has seen it.
         leaf = getattr(torch_private.current_node(), "variable", None)
         tracked = self.parameters.by_tensor.get(id(leaf))
         if not found and tracked and sum(each.numel() for each in call.sent) == tracked.tensor.numel():
             return [Portion(0, tracked.tensor.numel(), tracked.key)]
         return found
+
+    def _note_sum(self, tensors: list[torch.Tensor], this: Sum) -> None:
+        for tensor in tensors:
+            held = portions.of(tensor)
+            for each in held:
+                if each.summed and each.summed.group == this.group:
+                    self.on_second_sum(each.parameter, each.summed, this)
+            portions.put(tensor, [each._replace(summed=this) for each in held])
 
     @contextlib.contextmanager
     def _sending(self, members: Iterable[tuple[Slot, int]], shards: list[torch.Tensor]) -> Iterator[None]:

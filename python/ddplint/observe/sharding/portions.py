@@ -12,12 +12,22 @@ from typing import NamedTuple
 import torch
 
 from ddplint.explore.protocol import ParameterKey
+from ddplint.observe.sites import Stack
 from ddplint.observe.values import history, taint
 from ddplint.observe.values.call import Call
 from ddplint.observe.values.operator_names import named
+from ddplint.patches.torch_private import current_node
 
 _COPIES = named("clone _to_copy copy_ _foreach_copy_ constant_pad_nd")
 _JOINS = named("cat stack _chunk_cat")
+_ADDITIONS = named("add add_")
+
+
+class Sum(NamedTuple):
+    """An all-reduce that added up the ranks' gradients."""
+
+    group: int
+    stack: Stack
 
 
 class Portion(NamedTuple):
@@ -26,6 +36,11 @@ class Portion(NamedTuple):
     begin: int
     end: int
     parameter: ParameterKey
+    summed: Sum | None = None
+    """Set while nothing has scaled its result."""
+
+    def at(self, begin: int, end: int) -> Portion:
+        return Portion(begin, end, self.parameter, self.summed)
 
 
 def label(gradient: torch.Tensor, parameter: ParameterKey) -> None:
@@ -37,15 +52,11 @@ def of(tensor: torch.Tensor) -> list[Portion]:
         return []
     (first, last, *strides), size = history.place_of(tensor), tensor.itemsize
     if strides:  # Its elements have another order than the storage's, so only one owner can be told.
-        return [
-            Portion(0, tensor.numel(), each.parameter)
-            for each in held
-            if each.begin <= first < last <= each.end
-        ]
+        return [each.at(0, tensor.numel()) for each in held if each.begin <= first < last <= each.end]
     return [
-        Portion((max(begin, first) - first) // size, (min(end, last) - first) // size, parameter)
-        for begin, end, parameter in held
-        if begin < last and first < end
+        each.at((max(each.begin, first) - first) // size, (min(each.end, last) - first) // size)
+        for each in held
+        if each.begin < last and first < each.end
     ]
 
 
@@ -53,7 +64,7 @@ def joined(tensors: Iterable[torch.Tensor]) -> list[Portion]:
     """Of the tensors laid end to end."""
     found, offset = [], 0
     for tensor in tensors:
-        found += [Portion(offset + begin, offset + end, parameter) for begin, end, parameter in of(tensor)]
+        found += [each.at(offset + each.begin, offset + each.end) for each in of(tensor)]
         offset += tensor.numel()
     return merged(found)
 
@@ -79,7 +90,7 @@ def put(tensor: torch.Tensor, portions: list[Portion]) -> None:
     (first, last, *strides), size = history.place_of(tensor), tensor.itemsize
     if strides:
         is_one = len(portions) == 1 and last - first == tensor.nbytes
-        portions = [Portion(0, tensor.numel(), portions[0].parameter)] if is_one else []
+        portions = [portions[0].at(0, tensor.numel())] if is_one else []
     facts.portions = [
         *(
             each if each.end <= first else each._replace(end=first)
@@ -87,9 +98,9 @@ def put(tensor: torch.Tensor, portions: list[Portion]) -> None:
             if each.begin < first
         ),
         *(
-            Portion(first + begin * size, min(first + end * size, last), parameter)
-            for begin, end, parameter in portions
-            if first + begin * size < last
+            each.at(first + each.begin * size, min(first + each.end * size, last))
+            for each in portions
+            if first + each.begin * size < last
         ),
         *(
             each if each.begin >= last else each._replace(begin=last)
@@ -109,7 +120,10 @@ def spread(call: Call, fresh: list[torch.Tensor]) -> None:
         portions = joined(call.read)
     elif len(outputs) == 1 and (op.is_pointwise or op.is_foreach):
         labelled = [found for each in call.read if each.numel() == outputs[0].numel() and (found := of(each))]
-        portions = labelled[0] if labelled and labelled.count(labelled[0]) == len(labelled) else []
+        places = [[Portion(each.begin, each.end, each.parameter) for each in found] for found in labelled]
+        if places and places.count(places[0]) == len(places):
+            # Autograd adds a new gradient to `.grad`. Any other arithmetic may divide a sum by the ranks.
+            portions = labelled[0] if op.key in _ADDITIONS and current_node() is not None else places[0]
     elif not op.overwrites:  # Such as a check for infinities, or a write to a few rows.
         outputs = fresh
     for output in outputs:

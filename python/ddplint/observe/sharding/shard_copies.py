@@ -43,8 +43,16 @@ class ShardCopies:
             return
         with unobserved():
             sources = [target] if call.op.is_random else [each for each in call.read if each is not target]
-            drawn = [history.digest(each) for each in sources if taint.of(each) >= taint.FIRST_DRAW]
-        self.replicas.tally(piece, "replaced" if call.op.overwrites else "written", drawn, here())
+            inputs = [history.digest(each) for each in sources if _may_differ(each)]
+        layout = self.wrappers.world.layout
+        if len(layout.ranks) == layout.size:  # Else a number may have been read from a stand-in.
+            inputs += (history.of_constant(each) for each in call.args if isinstance(each, (int, float)))
+        stack = here()
+        if (
+            not call.op.overwrites
+        ):  # So that a write which one rank adds is not taken for the next of the others.
+            inputs.append(stack.site.line)
+        self.replicas.tally(piece, "replaced" if call.op.overwrites else "written", inputs, stack)
 
     def note_delivery(self, received: list[torch.Tensor]) -> None:
         for piece in filter(None, (self._stored.get(taint.facts(tensor)) for tensor in received)):
@@ -53,3 +61,8 @@ class ShardCopies:
     def _sharded_at(self, parameter: ParameterKey) -> Stack:
         every = self.wrappers.fields.values()
         return next((fields["stack"] for fields in every if parameter in fields["parameters"]), Stack())
+
+
+def _may_differ(tensor: torch.Tensor) -> bool:
+    """By a draw or by the rank's own data, and not only by a stand-in."""
+    return taint.of(tensor) >= taint.FIRST_DRAW or bool(taint.of(tensor) & taint.LOCAL)

@@ -17,6 +17,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from ddplint.explore.protocol import Fields, ParameterKey
 from ddplint.observe.function_mode import CallMode
 from ddplint.observe.sharding.cargo import Cargo, Slot
+from ddplint.observe.sharding.portions import Sum
 from ddplint.observe.sites import TORCH_FOLDER, Stack, folder_of, here, stack_of
 from ddplint.observe.values import taint
 from ddplint.patches import registry
@@ -40,6 +41,7 @@ class ShardUses:
         self._made_at = WeakIdKeyDictionary()
         self._unsynced_at: Stack | None = None
         self._found: list[Fields] = []
+        cargo.on_second_sum = self._note_second_sum
 
     def install(self) -> None:
         registry.wrap("torch.optim:Optimizer.__init__", self._note_optimizer, "it may be made too early")
@@ -56,6 +58,11 @@ class ShardUses:
     def _note_optimizer(self, construct: Any, optimizer: Any, /, *args: Any, **kwargs: Any) -> None:
         construct(optimizer, *args, **kwargs)
         self._made_at[optimizer] = here()
+
+    def _note_second_sum(self, key: ParameterKey, first: Sum, second: Sum) -> None:
+        self._found.append(
+            {"kind": "resummed", "parameters": [key], "stack": second.stack, "origin": first.stack}
+        )
 
     def before_sharding(self, model: nn.Module) -> None:
         for module in model.modules() if self.has_own_sharding else ():

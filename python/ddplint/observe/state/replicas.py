@@ -149,7 +149,8 @@ class Replicas:
 
     def tally(self, piece: Piece, moment: Moment, causes: list[int], stack: Stack) -> None:
         before = self._tallies[piece] if moment in ("written", "updated") else 0
-        self._tallies[piece] = history.mix(before, 1, *causes)
+        # Without the step, a rank that is one write behind would reach the others' tallies, and seem mended.
+        self._tallies[piece] = history.mix(before, self._steps, *causes)
         self.add(piece, moment, self._tallies[piece], stack)
 
     def _note_move(self, piece: Piece) -> None:

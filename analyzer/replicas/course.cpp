@@ -2,6 +2,8 @@
 
 #include <llvm/ADT/STLExtras.h>
 
+#include <algorithm>
+
 namespace ddplint {
 namespace {
 
@@ -15,6 +17,14 @@ std::ptrdiff_t lastPosition(const Course::Values &values, const std::string &dig
 
 const Held *valueAt(const Course::Values &values, std::ptrdiff_t position) {
   return position < std::ssize(values) ? values[position] : nullptr;
+}
+
+/// A write that changes nothing, as a clamp often does, gives no value.
+bool wasGiven(const Course::Values &values, const std::string &digest) {
+  const auto gives = [&](const Held *old, const Held *held) {
+    return isWrite(held) && held->digest == digest && old->digest != digest;
+  };
+  return std::ranges::adjacent_find(values, gives) != values.end();
 }
 
 } // namespace
@@ -76,13 +86,15 @@ bool Course::meets() const {
 
 bool Course::meetsSince(const Course &before) const {
   const auto is_common = [&](const Held *held) {
-    const auto has_held = [&](const auto &both) {
+    return llvm::all_of(llvm::zip(before.values_, values_), [&](const auto &both) {
       const auto &[earlier, later] = both;
-      return lastPosition(earlier, held->digest) >= 0 || lastPosition(later, held->digest) >= 0;
-    };
-    return isWrite(held) && llvm::all_of(llvm::zip(before.values_, values_), has_held);
+      return wasGiven(earlier, held->digest) || wasGiven(later, held->digest);
+    });
   };
-  return llvm::any_of(values_, [&](const Values &each) { return llvm::any_of(each, is_common); });
+  return llvm::any_of(values_, [&](const Values &each) {
+    return llvm::any_of(
+        each, [&](const Held *held) { return wasGiven(each, held->digest) && is_common(held); });
+  });
 }
 
 std::array<const Held *, 2> Course::firstApart(int rank, int other) const {

@@ -29,8 +29,7 @@ public:
   std::optional<std::pair<int, int>> ranksApart() const;
   /// Whether there is a value that all the ranks held at some time in the step.
   bool meets() const;
-  /// Whether a value that one rank was given in the step was held by all, then or in the step
-  /// before.
+  /// Whether one rank was given a value here that each other was given, here or just before.
   bool meetsSince(const Course &before) const;
   /// The first value of each rank after the last one that both held; null where none follows.
   std::array<const Held *, 2> firstApart(int rank, int other) const;

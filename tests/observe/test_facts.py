@@ -71,7 +71,7 @@ def test_a_test_against_a_limit_keeps_its_subject_and_one_for_infinity_has_none(
 @REAL_AND_HOLLOW
 def test_a_gradients_label_follows_its_elements(size):
     def owners(tensor):
-        return [(begin // size, end // size, name) for begin, end, name in portions.of(tensor)]
+        return [(begin // size, end // size, name) for begin, end, name, _ in portions.of(tensor)]
 
     a, b = known(size), known(size)
     portions.label(a, "a")
@@ -89,7 +89,7 @@ def test_a_foreach_operator_keeps_its_positions_apart():
     tensors = [known(bits=taint.LOCAL), known(100_000)]
     portions.label(tensors[1], "b")
     results = torch._foreach_mul(tensors, [2.0, 3.0])
-    assert [portions.of(result) for result in results] == [[], [(0, 100_000, "b")]]
+    assert [portions.of(result) for result in results] == [[], [(0, 100_000, "b", None)]]
     assert [taint.of(result) for result in results] == [taint.LOCAL, taint.INVENTED]
     torch._foreach_addcmul_(tensors, results, results, torch.tensor([5.0, 7.0]))
     assert tensors[0].tolist() == [21] * 4

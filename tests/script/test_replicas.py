@@ -70,6 +70,29 @@ def test_local_sgd_may_take_very_unequal_numbers_of_steps(faults, rules, tmp_pat
     assert (code, [finding["rule"] for finding in faults_in(report)]) == (len(rules), rules)
 
 
+CLIPPED = """
+import torch, torch.distributed as dist
+
+dist.init_process_group("gloo")
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 2))
+optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+for step in range(6):
+    for weight in model.parameters():
+        weight.data.clamp_(-9, 9)
+    optimizer.zero_grad()
+    model(torch.randn(4, 4)).sum().backward()
+    if step == 2 and dist.get_rank() == 1:
+        optimizer.zero_grad()
+    optimizer.step()
+"""
+
+
+def test_a_write_that_changes_nothing_mends_no_skipped_update(tmp_path):
+    (tmp_path / "train.py").write_text(CLIPPED)
+    code, report = run("train.py", cwd=tmp_path)
+    assert (code, [finding["rule"] for finding in faults_in(report)]) == (1, ["skipped-update"])
+
+
 LAST_ROUND = """
 import sys, torch, torch.distributed as dist
 

@@ -48,7 +48,8 @@ class Watch:
         if test in ("eq", "ne"):
             return other if source.is_integer() and int(source) in self.stands_for else own
         # A shortened loader's length is the first of them, and the index must stay below it.
-        return self.scale * self.stands_for[-1] + self.offset if source > self.stands_for[0] else own
+        first, last = self.stands_for[0], self.stands_for[-1]
+        return self.scale * last + self.offset if first < source <= last else own
 
     def report(self, value: float, is_limit: bool = False) -> None:
         if self.scale and math.isfinite(value):

@@ -133,7 +133,7 @@ class Cargo:
         for tensor in tensors:
             held = portions.of(tensor)
             for each in held:
-                if each.summed and each.summed.group == this.group:
+                if each.summed and each.summed.is_added_to and each.summed.group == this.group:
                     self.on_second_sum(each.parameter, each.summed, this)
             portions.put(tensor, [each._replace(summed=this) for each in held])
 

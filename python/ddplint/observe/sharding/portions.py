@@ -28,6 +28,8 @@ class Sum(NamedTuple):
 
     group: int
     stack: Stack
+    is_added_to: bool = False
+    """A later backward has put the rank's own gradient on top."""
 
 
 class Portion(NamedTuple):
@@ -110,6 +112,10 @@ def put(tensor: torch.Tensor, portions: list[Portion]) -> None:
     ]
 
 
+def _added_to(portion: Portion) -> Portion:
+    return portion._replace(summed=portion.summed._replace(is_added_to=True)) if portion.summed else portion
+
+
 def spread(call: Call, fresh: list[torch.Tensor]) -> None:
     """After an operator of which an argument holds a gradient."""
     op, outputs = call.op, [*fresh, *call.targets]
@@ -123,7 +129,8 @@ def spread(call: Call, fresh: list[torch.Tensor]) -> None:
         places = [[Portion(each.begin, each.end, each.parameter) for each in found] for found in labelled]
         if places and places.count(places[0]) == len(places):
             # Autograd adds a new gradient to `.grad`. Any other arithmetic may divide a sum by the ranks.
-            portions = labelled[0] if op.key in _ADDITIONS and current_node() is not None else places[0]
+            is_accumulation = op.key in _ADDITIONS and current_node() is not None
+            portions = list(map(_added_to, labelled[0])) if is_accumulation else places[0]
     elif not op.overwrites:  # Such as a check for infinities, or a write to a few rows.
         outputs = fresh
     for output in outputs:

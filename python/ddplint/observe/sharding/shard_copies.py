@@ -65,4 +65,4 @@ class ShardCopies:
 
 def _may_differ(tensor: torch.Tensor) -> bool:
     """By a draw or by the rank's own data, and not only by a stand-in."""
-    return taint.of(tensor) >= taint.FIRST_DRAW or bool(taint.of(tensor) & taint.LOCAL)
+    return taint.of(tensor) >= taint.FIRST_DRAW or bool(taint.of(tensor) & taint.DATA)

@@ -95,9 +95,7 @@ def look_further(seen: list[Any], rest: Iterator[Any]) -> Look:
             sys.setprofile(lambda *_: next(calls))
             try:
                 batch = list(itertools.islice(rest, 1))
-            except (
-                Exception
-            ) as error:  # As an odd batch, it is loaded again where the script meets the error.
+            except Exception as error:  # It counts as an odd batch, so the script itself will load it.
                 batch, elements = [error], MAX_ELEMENTS
             sys.setprofile(None)
             if not batch:

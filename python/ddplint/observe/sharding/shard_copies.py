@@ -48,9 +48,7 @@ class ShardCopies:
         if len(layout.ranks) == layout.size:  # Else a number may have been read from a stand-in.
             inputs += (history.of_constant(each) for each in call.args if isinstance(each, (int, float)))
         stack = here()
-        if (
-            not call.op.overwrites
-        ):  # So that a write which one rank adds is not taken for the next of the others.
+        if not call.op.overwrites:  # The line tells one rank's extra write from the others' next one.
             inputs.append(stack.site.line)
         self.replicas.tally(piece, "replaced" if call.op.overwrites else "written", inputs, stack)
 

@@ -37,6 +37,7 @@ Json runJson(const RunPlan &run) {
   return {{"target", run.target},
           {"short_epochs", short_epochs},
           {"longer_evaluations", run.world.longer_evaluations},
+          {"longest_whole_evaluation", run.world.longest_whole_evaluation},
           {"kind", run.kind},
           {"setting", name(run.setting)},
           {"strategy", name(run.strategy)},

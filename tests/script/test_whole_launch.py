@@ -57,11 +57,24 @@ def test_a_late_step_is_visited_if_the_launch_gets_so_far(loop, step, result, tm
 
 
 @pytest.mark.parametrize(
-    "fault", ["batches", "stream", "samples", "streamed_samples", "middle", "own_count", "beyond", "none"]
+    "fault",
+    ["batches", "stream", "samples", "streamed_samples", "middle", "own_count", "own_limit", "beyond"],
 )
 def test_a_validation_that_is_cut_short_still_differs_by_rank(fault, tmp_path):
     _, report = run(LAUNCHES / "evaluations.py", fault, cwd=tmp_path)
-    assert results(report)[0] == ("ok" if fault == "none" else "fails")
+    assert results(report)[0] == "fails"
+
+
+@pytest.mark.parametrize("use", ["none", "whole_last_batch", "window", "all_labels"])
+def test_cutting_a_validation_short_causes_no_failure(use, tmp_path):
+    code, report = run(LAUNCHES / "evaluations.py", use, cwd=tmp_path)
+    assert (code, results(report)[0]) == (0, "ok")
+
+
+def test_an_error_that_a_whole_validation_has_too_is_reported_with_its_real_sizes(tmp_path):
+    code, report = run(LAUNCHES / "evaluations.py", "wrong_labels", cwd=tmp_path)
+    assert code != 0
+    assert "(1202) must match the size of tensor b (1201)" in str(report)
 
 
 RARE_BATCH = """

@@ -27,11 +27,19 @@ def folder(tmp_path_factory):
     return folder
 
 
-def start(folder, *arguments, launcher=(), backend="gloo"):
+def start(folder, *arguments, launcher=(), backend="gloo", steps=3):
     """With a cache, so that a job is analysed once."""
     variables = {name: value for name, value in os.environ.items() if name != "DDPLINT_NO_CACHE"}
     return subprocess.Popen(
-        [*launcher, DDPLINT, "verify", f"--backend={backend}", "--steps=3", "--cache-dir=cache", *arguments],
+        [
+            *launcher,
+            DDPLINT,
+            "verify",
+            f"--backend={backend}",
+            f"--steps={steps}",
+            "--cache-dir=cache",
+            *arguments,
+        ],
         cwd=folder,
         env=variables | {"TMPDIR": str(folder / "scratch")},
         stdout=subprocess.PIPE,
@@ -40,8 +48,8 @@ def start(folder, *arguments, launcher=(), backend="gloo"):
     )
 
 
-def verify(folder, *arguments, launcher=()):
-    command = start(folder, "--output-format=json", *arguments, launcher=launcher)
+def verify(folder, *arguments, **options):
+    command = start(folder, "--output-format=json", *arguments, **options)
     output, errors = command.communicate(timeout=600)
     assert output, errors
     report = json.loads(output)
@@ -223,6 +231,12 @@ def test_a_script_gets_its_own_ranks_and_each_group_its_own_audit(folder):
     code, targets = verify(folder, "run", "--nproc-per-node=3", "groups.py")
     (target,) = targets.values()
     assert (code, summary(target), target["observed"]["default"]["ranks"]) == (0, [("ok", "confirmed")], 3)
+
+
+def test_a_validation_that_capture_ran_whole_is_run_whole_again(folder):
+    shutil.copy(ROOT / "fixtures/launches/evaluations.py", folder)
+    code, targets = verify(folder, "run", "evaluations.py", "all_labels", steps=4)
+    assert (code, summary(*targets.values())) == (0, [("ok", "confirmed")])
 
 
 @pytest.fixture

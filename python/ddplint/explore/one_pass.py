@@ -9,7 +9,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from ddplint.explore import onset, trials
+from ddplint.explore import cut_evaluations, onset, trials
 from ddplint.explore.alternatives import DRY_SAMPLES, Alternatives, NaturalStep, Tried, first_error
 from ddplint.explore.graph_writer import GraphWriter
 from ddplint.explore.protocol import (
@@ -36,8 +36,6 @@ MIN_STEPS_IN_TICK, MAX_OPERATIONS_IN_TICK = 16, 30_000
 SNAPSHOT_OPERATIONS = 3_000
 """Steps that cost more than this are dearer to run again than a new snapshot is."""
 MAX_REAL_ELEMENTS = 1 << 25
-MAX_LONGER_EVALUATIONS = 4
-"""Each costs a new start."""
 CHEAP_STEP, MAX_CHEAP_WORLD = 500, 8
 """With steps of fewer operators, a world of up to so many ranks is run whole."""
 
@@ -129,12 +127,14 @@ class Pass:
         try:
             records = self.alternatives.run(Trial(), skipped, stops_at_error=True)
         except RankRaised as raised:
-            self._note_failure(raised.error, number, raised.hollow_elements)
+            cut_evaluations.rule_out_as_cause([raised.record])
+            self._note_failure(raised.error, number, raised.record.hollow_elements)
             return None
         if self.ranks.has_lost_step:
             self.gap = Gap("budget", f"one rank waits while others take more than {MAX_STEPS_AHEAD} steps")
             return None
-        self._keep_evaluations_apart(records)
+        cut_evaluations.rule_out_as_cause(records)
+        cut_evaluations.keep_apart(records, self.writer)
         if (error := first_error(records)) and not self._record_errors(records):
             self._note_failure(error, number, records[0].hollow_elements)
             return None
@@ -151,22 +151,6 @@ class Pass:
         self.writer.add(records, before, self.last.after, number, Trial())
         self.writer.training.add(records, number, self.by_epochs)
         return self.last
-
-    def _keep_evaluations_apart(self, records: list[Record]) -> None:
-        """Cut to one length, loops that really differ would hide a hang."""
-        events = records[0].execution["events"]
-        if not any(event.get("purpose") in ("job", "buffers") for event in events):
-            return
-        for name in records[0].progress.evaluations:
-            rounds = {found for each in records if (found := each.progress.evaluations.get(name))}
-            if len(rounds) > 1 and len({each.kept for each in rounds}) == 1:
-                longest, longer = max(rounds).real, self.writer.layout.longer_evaluations
-                if longest not in longer and len(longer) < MAX_LONGER_EVALUATIONS:
-                    raise Restart(longer_evaluations=(longest,))
-                message = (
-                    "this loop's length differs by rank, and was cut to one; check with a smaller sample"
-                )
-                self.writer.note(Gap("budget", message, Stack((Frame(*name[:2]),))))
 
     def _hold_if_unproven(self, number: int) -> None:
         progress = self.last.records[0].progress if self.last else Progress()

@@ -47,6 +47,8 @@ class Layout:
     """Whether a module's call may be answered from an earlier one."""
     longer_evaluations: tuple[int, ...] = ()
     """An evaluation of one of these lengths gets a round more when it is cut, to tell it from another."""
+    longest_whole_evaluation: int = 0
+    """None of up to so many rounds is cut."""
 
     @property
     def is_alone(self) -> bool:
@@ -66,6 +68,7 @@ class Restart(Exception):
     by_hand: bool | None = None
     replays: bool = True
     longer_evaluations: tuple[int, ...] = ()
+    longest_whole_evaluation: int = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Restart, astuple(self)

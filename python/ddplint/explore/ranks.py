@@ -41,8 +41,8 @@ class CutShort(JobError):
 class RankRaised(Exception):
     """One rank's error ends the step: the others may wait for it on a channel of the job's own."""
 
-    def __init__(self, error: Error, hollow_elements: int) -> None:
-        self.error, self.hollow_elements = error, hollow_elements
+    def __init__(self, error: Error, record: Record) -> None:
+        self.error, self.record = error, record
 
 
 class Ranks:
@@ -194,7 +194,7 @@ class Ranks:
             _, value, _ = messages[rank] = self._receive(rank)
             is_failure = isinstance(value, Record) and value.has_failed
             if stops_at_error and is_failure and value.error.event is None:
-                raised = RankRaised(value.error, value.hollow_elements)
+                raised = RankRaised(value.error, value)
                 if rank == 0 or not value.error.summary:
                     raise raised
                 self._raised = self._raised or (raised, time.monotonic() + SECONDS_AFTER_ERROR)

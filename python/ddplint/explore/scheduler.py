@@ -86,7 +86,8 @@ def _widened(layout: Layout, restart: Restart) -> Layout:
     by_hand = layout.by_hand if restart.by_hand is None else restart.by_hand
     replays = layout.replays and restart.replays
     longer = layout.longer_evaluations + restart.longer_evaluations
-    return Layout(size, layout.ranks_per_node, ranks, by_hand, replays, longer)
+    longest_whole = max(layout.longest_whole_evaluation, restart.longest_whole_evaluation)
+    return Layout(size, layout.ranks_per_node, ranks, by_hand, replays, longer, longest_whole)
 
 
 class _Passes:

@@ -68,6 +68,7 @@ class RecordedScript(ScriptProcess):
             self._end_launch(result.has_ended)
         self.program.loaders.shortening = result.shortening
         self.program.loaders.evaluations.longer = result.layout.longer_evaluations
+        self.program.loaders.evaluations.longest_whole = result.layout.longest_whole_evaluation
         self.seed_as(result.layout.ranks[result.position])
         return result
 

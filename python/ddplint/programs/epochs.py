@@ -158,6 +158,8 @@ class Epoch:
             facts.batches_seen = None if short or look.batches == self.real else look.batches
         self._stop_at = loaders.cut_at(self.name, self.real)
         self.is_evaluation = not (is_training or short)
+        if self.is_evaluation:
+            loaders.note_evaluation(self)
         if self.is_evaluation and self.real is not None:
             loaders.evaluations.note(self.name, self.real, self._stop_at or self.real)
         if short and (self._stop_at or 0) < (self.real or sys.maxsize):
@@ -211,7 +213,8 @@ class Epoch:
         cost, left = self._work[0] - before[0], (self._stop_at or self.real) - self.served
         is_aside = not torch.is_grad_enabled() or (loaders.backwards and self.name not in loaders.trained_on)
         if is_aside and cost >= IDLE_ROUND_OPERATIONS and cost * left > IDLE_LOOP_OPERATIONS and left > 3:
-            kept = loaders.evaluations.kept(self.real, least=1, residues=2)
+            if (kept := loaders.evaluations.kept(self.real, least=1, residues=2)) >= left:
+                return
             loaders.evaluations.note(self.name, self.real, self.served + kept)
             if self.is_loader:
                 self._stop_at = self.served + kept

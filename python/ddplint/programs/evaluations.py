@@ -2,6 +2,7 @@
 
 Each rank decides alone. It keeps its length modulo a small number, so ranks that differ mostly still do.
 Where they do not, the explorer starts them again with one of the lengths among `longer`.
+Where the script raises after a cut, it starts them again with a `longest_whole` that covers the loop.
 """
 
 from __future__ import annotations
@@ -24,10 +25,13 @@ MAX_PASSED_OVER = 10_000
 class Evaluations:
     def __init__(self) -> None:
         self.longer: tuple[int, ...] = ()
+        self.longest_whole = 0
         self._rounds: dict[LoaderName, Rounds] = {}
         self._read_whole: set[LoaderName] = set()
 
     def kept(self, real: int, least: int, residues: int) -> int:
+        if real <= self.longest_whole:
+            return real
         return min(real, least + real % residues + (real in self.longer))
 
     def in_short_epoch(self, real: int) -> int:

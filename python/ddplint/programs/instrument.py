@@ -25,8 +25,9 @@ _RANK = r"rank(?![a-z])|process_index"
 _ROLE = rf"{_RANK}|(?<![a-z])(main|master|chief|primary|leader|global_zero)(?![a-z])"
 _ABOUT_TRAINING = re.compile(rb"backward|optim|rank|epoch|step", re.IGNORECASE)
 """Other files are left alone, since walking a syntax tree is slow."""
-_WORTH_A_LOOK = re.compile(rf"\bin\b|%|now\(|{_ROLE}".encode(), re.IGNORECASE)
+_WORTH_A_LOOK = re.compile(rf"\bin\b|%|[<>]|[=!]=|now\(|{_ROLE}".encode(), re.IGNORECASE)
 _READS_BYTECODE = re.compile("jit|numba|vectorize")
+_NUMBER_TESTS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Eq, ast.NotEq)
 
 
 def _same(value: Any, *_: Any) -> Any:
@@ -43,6 +44,8 @@ class Hooks:
     """Gets an operand of a comparison that is named like a rank, with that name."""
     role: Callable[[Any, int], Any] = _same
     """Gets the test of an `if` that names a rank or its role, with the first line of its body."""
+    compared: Callable[[Any], Any] = _same
+    """Gets any other operand of a comparison that may be a count."""
     contains: Callable[[Any, Any], Any] = lambda item, container: item in container
     remainder: Callable[[Any, Any], Any] = operator.mod
     wrapped: Callable[[Any, Any, str], Any] = lambda number, modulus, name: number % modulus
@@ -135,6 +138,8 @@ class _AddHooks(ast.NodeTransformer):
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         node.left, *node.comparators = map(_with_ranks, (node.left, *node.comparators))
         self.generic_visit(node)
+        if self._function != "forward" and _may_compare_numbers(node):
+            node.left, *node.comparators = map(_as_count, (node.left, *node.comparators))
         if len(node.ops) > 1 or not isinstance(node.ops[0], (ast.In, ast.NotIn)) or _is_literal(node.left):
             return node
         found = _call("contains", node, node.left, node.comparators[0])
@@ -171,6 +176,27 @@ def _with_ranks(operand: ast.expr) -> ast.expr:
         operand.left, operand.right = _with_ranks(operand.left), _with_ranks(operand.right)
     elif re.search(_RANK, name := _name_of(operand).lower()):
         return _call("rank", operand, operand, name)
+    return operand
+
+
+def _may_compare_numbers(node: ast.Compare) -> bool:
+    constants = [each.value for each in (node.left, *node.comparators) if isinstance(each, ast.Constant)]
+    return all(isinstance(each, _NUMBER_TESTS) for each in node.ops) and all(
+        isinstance(each, (int, float)) for each in constants
+    )
+
+
+def _as_count(operand: ast.expr) -> ast.expr:
+    """Not an item at a position, since inner loops compare millions of those."""
+    match operand:
+        case (
+            ast.Name()
+            | ast.Attribute()
+            | ast.Subscript(_, ast.Constant(str()))
+            | ast.BinOp()
+            | ast.Call(ast.Name("len"))
+        ):
+            return _call("compared", operand, operand)
     return operand
 
 

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import sys
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
 from ddplint.observe.sites import Frame, describe
-from ddplint.programs.epochs import Epoch
+from ddplint.programs.left_out import LeftOutRounds
 from ddplint.programs.watched import WatchedInt
 from ddplint.world.suspects import RankValue
 
@@ -26,14 +25,11 @@ class _Sighting:
 
 
 class Landmarks:
-    def __init__(self) -> None:
-        self.tick = 0
+    def __init__(self, left_out: LeftOutRounds) -> None:
+        self._left_out, self.tick = left_out, 0
         self.only_rate: float | None = None
         self.wraps: dict[str, tuple[int, int]] = {}
         """For each name that goes round, as the position in a queue does, its last value and its modulus."""
-        self.evaluation: Callable[[], Epoch | None] = lambda: None
-        """The loader's epoch that is being evaluated."""
-        self._in_evaluation: dict[Frame, tuple[int, int]] = {}
         self._last: dict[Frame, _Sighting] = {}
         self._periods: set[tuple[Frame, int]] = set()
         self._ahead: dict[Frame, set[int]] = defaultdict(set)
@@ -66,17 +62,9 @@ class Landmarks:
             if (site, period) not in self._periods:  # One multiple stands for all.
                 self._note(int(number), [(int(number) // period + 1) * period])
                 self._periods.update([(site, period)] if self._ahead.get(site) else ())
-            if self._is_multiple_left_out(site, int(number), period):
+            if self._left_out.passes_multiple(int(number), period):
                 return 0
         return number % modulus
-
-    def _is_multiple_left_out(self, site: Frame, number: int, period: int) -> bool:
-        """For a number that counts the rounds of a cut evaluation, whose last round stands for the rest."""
-        if (loop := self.evaluation()) is None:
-            return False
-        before, self._in_evaluation[site] = self._in_evaluation.get(site), (loop.serial, number - loop.served)
-        is_due = loop.is_in_last_round and before == self._in_evaluation[site]
-        return is_due and loop.served - 1 + -number % period in loop.left_out()
 
     def wrapped(self, number: Any, modulus: Any, name: str) -> Any:
         result = number % modulus

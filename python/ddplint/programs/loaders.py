@@ -60,6 +60,8 @@ class Loaders:
         """By serial, so the outermost loop comes first."""
         self.fetching: list[Epoch] = []
         """Those that are working out their next item, outermost first."""
+        self._evaluated: list[weakref.ref[Epoch]] = []
+        """Innermost first. Every comparison in the script asks for it, so `open` is too slow."""
         self._costly_datasets: dict[int, Any] = {}
         self._fetched: Counter[LoaderName] = Counter()
         self._latest: weakref.WeakValueDictionary[LoaderName, Epoch] = weakref.WeakValueDictionary()
@@ -204,9 +206,15 @@ class Loaders:
 
     def evaluation(self) -> Epoch | None:
         """The innermost loader's epoch that is open and does not train."""
-        if torch.is_grad_enabled():
+        if torch.is_grad_enabled() or torch.compiler.is_compiling():  # Dynamo would break its graph here.
             return None
-        return next((each for each in reversed(list(self.open.values())) if each.is_evaluation), None)
+        for reference in self._evaluated:
+            if epoch := reference():
+                return epoch
+        return None
+
+    def note_evaluation(self, epoch: Epoch) -> None:
+        self._evaluated = [weakref.ref(epoch), *(each for each in self._evaluated if each())]
 
     def note_fetch(self, epoch: Epoch) -> None:
         if epoch.kind != "bar" and not (epoch.is_loader and epoch.fed_by):

@@ -19,6 +19,7 @@ from ddplint.programs import seeds
 from ddplint.programs.counters import Counters
 from ddplint.programs.instrument import hooks
 from ddplint.programs.landmarks import Landmarks
+from ddplint.programs.left_out import LeftOutRounds
 from ddplint.programs.loaders import Loaders
 from ddplint.programs.loops import Loops
 from ddplint.programs.program import Observer, Program
@@ -35,8 +36,8 @@ class ScriptProgram(Program):
         super().__init__(observer)
         self.watches_counters = watches_counters
         self.loaders = Loaders(self)
-        self.loops, self.landmarks = Loops(self.loaders), Landmarks()
-        self.landmarks.evaluation = self.loaders.evaluation
+        left_out = LeftOutRounds(self.loaders.evaluation)
+        self.loops, self.landmarks = Loops(self.loaders), Landmarks(left_out)
         self._horizons: dict[Any, int] = {}
         self._jumped_loops: set[Any] = set()
         self._ranges: dict[Frame, int] = {}
@@ -52,7 +53,7 @@ class ScriptProgram(Program):
         self._epoch_at_tick, self._skipped_epochs = -1, 0
         hooks.loop, hooks.enumerated = self.loops.enter, self.loops.note_enumerated
         hooks.contains, hooks.remainder = self.landmarks.contains, self.landmarks.remainder
-        hooks.wrapped = self.landmarks.wrapped
+        hooks.wrapped, hooks.compared = self.landmarks.wrapped, left_out.compared
         registry.wrap("tqdm.std:tqdm.__iter__", self.loops.enter_bar, "a library's long loop is cut short")
         registry.wrap(
             "torch.optim:Optimizer.__init__", self._on_optimizer, "a step waits for every optimizer"

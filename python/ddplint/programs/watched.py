@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -37,7 +37,7 @@ class Watch:
     """Also gets each threshold of a `<` or the like, which may be what ends a loop."""
     on_factor: Callable[[float], None] = _ignore
     """Gets each number that the value is multiplied by."""
-    stands_for: range = range(0)
+    stands_for: Sequence[int] = ()
     """Values of the source that were left out, and for which it answers the tests that they would change."""
 
     def answering(self, test: str, own: float, other: float) -> float:
@@ -118,7 +118,8 @@ def watched(number: Any, watch: Watch) -> Any:
 def _comparison(name: str) -> Callable[[_Watched, Any], Any]:
     def compare(self: _Watched, other: Any) -> Any:
         is_number = isinstance(other, (int, float))
-        own = self.watch.answering(name, plain(self), plain(other)) if is_number else plain(self)
+        is_fixed = is_number and not (isinstance(other, _Watched) and other.watch.stands_for)
+        own = self.watch.answering(name, plain(self), plain(other)) if is_fixed else plain(self)
         outcome = getattr(operator, name)(own, plain(other))
         if is_number:
             self.watch.report(plain(other), is_limit=name not in ("eq", "ne"))

@@ -40,6 +40,7 @@ class AuditedScript(ScriptProcess):
             short = ShortEpoch(each["real_length"], each["batches_per_step"], tuple(each["odd_batches"]))
             program.loaders.shortening[tuple(each["loader"])] = short
         program.loaders.evaluations.longer = tuple(rank.run.longer_evaluations)
+        program.loaders.evaluations.longest_whole = rank.run.longest_whole_evaluation
         if program.loaders.shortening:
             program.loaders.install()
         self._own_flags: dict[str, bool] | None = None

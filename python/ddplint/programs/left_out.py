@@ -1,0 +1,80 @@
+"""Lets the script's own counts in the last round of a cut evaluation stand for the rounds left out."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import CodeType
+from typing import Any
+
+from ddplint.programs.epochs import Epoch
+from ddplint.programs.watched import Watch, watched
+
+EQUAL_RISES_OF_COUNT = 2
+"""Any number may rise once, as a batch's padded length does."""
+
+
+@dataclass
+class _Count:
+    """What one expression first gave in an evaluation's latest round, and how it has risen up to there."""
+
+    serial: int
+    round: int
+    value: int
+    rate: int = 0
+    rises: int = 0
+    is_steady: bool = True
+
+    def at(self, number: int) -> int:
+        return self.value + self.rate * (number - self.round)
+
+    def rise_to(self, number: int, value: int) -> None:
+        if not self.rises:
+            self.rate = (value - self.value) // (number - self.round)
+        self.is_steady &= self.rate > 0 and value == self.at(number)
+        self.round, self.value, self.rises = number, value, self.rises + 1
+
+
+class LeftOutRounds:
+    def __init__(self, evaluation: Callable[[], Epoch | None]) -> None:
+        self._evaluation = evaluation
+        self._counts: dict[tuple[CodeType, int], _Count] = {}
+
+    def compared(self, operand: Any) -> Any:
+        """So `if seen > 1000` is taken once."""
+        if type(operand) is not int or not (found := self._follow(operand, depth=2)):
+            return operand
+        loop, count = found
+        if count.rises < EQUAL_RISES_OF_COUNT or loop.real is None:
+            return operand
+        missing = max(count.at(loop.served) - operand, 0)  # The last batch may be smaller than the others.
+        values = [
+            *range(count.at(loop.served), count.at(loop.real), count.rate),
+            count.at(loop.real) - missing,
+        ]
+        return watched(operand, Watch(stands_for=values))
+
+    def passes_multiple(self, number: int, period: int) -> bool:
+        """So `if seen % 1000 == 0` is taken once. A shorter period has had its turn."""
+        if not (found := self._follow(number, depth=3)):
+            return False
+        loop, count = found
+        is_count = count.rate == 1 or count.rises >= EQUAL_RISES_OF_COUNT
+        is_long = period > count.rate * loop.served
+        return (
+            is_count and is_long and any(count.at(each) % period == 0 for each in loop.left_out(1)[:period])
+        )
+
+    def _follow(self, value: int, depth: int) -> tuple[Epoch, _Count] | None:
+        """Only in the last round, and for a value that has risen steadily. The script is `depth` calls up."""
+        if (loop := self._evaluation()) is None:
+            return None
+        caller = sys._getframe(depth)
+        place = caller.f_code, caller.f_lasti
+        if (count := self._counts.get(place)) is None or count.serial != loop.serial:
+            count = self._counts[place] = _Count(loop.serial, loop.served, value)
+        has_short_batch = loop.is_in_last_round and count.value < value < count.at(loop.served)
+        if count.round < loop.served and not has_short_batch:
+            count.rise_to(loop.served, value)
+        return (loop, count) if loop.is_in_last_round and count.is_steady and count.rises else None

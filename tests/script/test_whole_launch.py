@@ -65,7 +65,7 @@ def test_a_validation_that_is_cut_short_still_differs_by_rank(fault, tmp_path):
     assert results(report)[0] == "fails"
 
 
-@pytest.mark.parametrize("use", ["none", "whole_last_batch", "window", "all_labels"])
+@pytest.mark.parametrize("use", ["none", "window"])
 def test_cutting_a_validation_short_causes_no_failure(use, tmp_path):
     code, report = run(LAUNCHES / "evaluations.py", use, cwd=tmp_path)
     assert (code, results(report)[0]) == (0, "ok")

@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <elf.h>
+#include <forward_list>
 #include <string_view>
 #include <sys/syscall.h>
 #include <thread>
@@ -21,6 +22,8 @@ using Words = char *const *;
 namespace {
 
 constexpr std::string_view kPreload = "LD_PRELOAD=", kSandbox = "DDPLINT_SANDBOX=";
+/// The folder that `kHook` names must lead Python's path, or a script would run unobserved.
+constexpr std::string_view kHook = "DDPLINT_HOOK=", kPythonPath = "PYTHONPATH=";
 
 /// The list of libraries to preload, with this one in it.
 std::string withThisLibrary(std::string_view libraries) {
@@ -31,20 +34,32 @@ std::string withThisLibrary(std::string_view libraries) {
              : std::string(own.dli_fname).append(" ").append(libraries);
 }
 
-/// The given variables, with those that load and direct this library put back.
+/// Python's path with that folder first, since a launch script may have set one of its own.
+std::string withFirst(std::string_view first, std::string_view folders) {
+  if (folders.substr(0, folders.find(':')) == first)
+    return std::string(folders);
+  return std::string(first).append(folders.empty() ? "" : ":").append(folders);
+}
+
+/// `name` ends in `=`. Empty if it is not set.
+std::string_view valueOf(std::string_view name, Words variables) {
+  for (; variables != nullptr && *variables != nullptr; ++variables)
+    if (const std::string_view variable = *variables; variable.starts_with(name))
+      return variable.substr(name.size());
+  return {};
+}
+
+/// The given variables, with those that load and direct this library and the hook put back.
 class ChildEnvironment {
 public:
   explicit ChildEnvironment(Words given) {
-    const char *const view = folder();
-    std::string_view libraries;
-    for (; given != nullptr && *given != nullptr; ++given)
-      if (const std::string_view variable = *given; view && variable.starts_with(kPreload))
-        libraries = variable.substr(kPreload.size());
-      else if (!view || !variable.starts_with(kSandbox))
-        variables_.push_back(*given);
-    if (view != nullptr) {
-      variables_.push_back(preload_.append(kPreload).append(withThisLibrary(libraries)).data());
-      variables_.push_back(sandbox_.append(kSandbox).append(view).data());
+    for (Words each = given; each != nullptr && *each != nullptr; ++each)
+      variables_.push_back(*each);
+    if (const char *const view = folder()) {
+      set(kPreload, withThisLibrary(valueOf(kPreload, given)));
+      set(kSandbox, view);
+      if (const std::string_view hook = valueOf(kHook, given); !hook.empty())
+        set(kPythonPath, withFirst(hook, valueOf(kPythonPath, given)));
     }
     variables_.push_back(nullptr);
   }
@@ -54,8 +69,12 @@ public:
   Words variables() const { return variables_.data(); }
 
 private:
-  std::string preload_;
-  std::string sandbox_;
+  void set(std::string_view name, std::string_view value) {
+    std::erase_if(variables_, [&](std::string_view each) { return each.starts_with(name); });
+    variables_.push_back(own_.emplace_front(name).append(value).data());
+  }
+
+  std::forward_list<std::string> own_;
   std::vector<char *> variables_;
 };
 

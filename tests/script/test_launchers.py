@@ -62,6 +62,15 @@ def test_a_generated_worker_that_outlives_its_launcher(tmp_path):
     assert source_line(finding["location"]).startswith("subprocess.Popen")
 
 
+def test_a_launch_script_may_set_its_own_python_path(tmp_path):
+    (source := tmp_path / "src").mkdir()
+    (source / "worker.py").write_text(WORKER)
+    (tmp_path / "train.sh").write_text("export PYTHONPATH=src\ntorchrun --nproc-per-node 2 -m worker\n")
+    code, report = run("--", "sh", "train.sh", cwd=tmp_path)
+    assert code == 1, report
+    assert "norm.weight" in report["findings"][0]["parameters"]
+
+
 def test_a_batch_script_gets_its_nodes(tmp_path):
     (tmp_path / "job.sh").write_text(BATCH)
     (tmp_path / "train.py").write_text(TASK)

@@ -31,14 +31,12 @@ class Settings:
 
     def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
         """Those that make a Python process attach itself."""
-
-        def first(name: str, folder: object) -> dict[str, str]:
-            return {name: os.pathsep.join(filter(None, (str(folder), environment.get(name))))}
-
+        path = os.path.dirname(sys.executable), environment.get("PATH")
         return {
             VARIABLE: json.dumps(dataclasses.asdict(self)),
-            **first("PYTHONPATH", Path(__file__).with_name("hook")),
-            **first("PATH", os.path.dirname(sys.executable)),
+            # The sandbox puts it first on the PYTHONPATH of every program that is started.
+            "DDPLINT_HOOK": str(Path(__file__).with_name("hook")),
+            "PATH": os.pathsep.join(filter(None, path)),
             # Neither CUDA nor a thread pool survives a fork, and compiled code would hide its calls.
             "CUDA_VISIBLE_DEVICES": "",
             "OMP_NUM_THREADS": "1",

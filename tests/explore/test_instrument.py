@@ -1,6 +1,7 @@
 """The hooks change nothing that a script can see."""
 
 import builtins
+import dis
 
 import pytest
 
@@ -36,3 +37,19 @@ def test_results_and_lines_stay_the_same(rank):
     assert "__ddplint__" in hooked["main"].__code__.co_names
     lines = [{line for *_, line in each["main"].__code__.co_lines()} for each in (plain, hooked)]
     assert lines[0] == lines[1]
+
+
+@pytest.mark.parametrize(
+    ("statement", "test", "hooked"),
+    [
+        ("n += 1", "n > 5", 1),
+        ("it.n = it.n + 1", "2 * it.n >= limit", 1),
+        ("totals['n'] += 1", "totals['n'] == 5", 1),
+        ("rows.append(1)", "len(rows) < limit", 1),
+        ("n = len(rows)", "n <= limit", 0),
+        ("n += 1", "n == 'five'", 0),
+    ],
+)
+def test_only_a_comparison_of_what_grows_is_hooked(statement, test, hooked):
+    code = instrument.compile_with_hooks(f"{statement}\n{test}".encode(), "train.py")
+    assert sum(each.argval == "compared" for each in dis.get_instructions(code)) == hooked

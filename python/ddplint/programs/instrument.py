@@ -26,6 +26,8 @@ _ROLE = rf"{_RANK}|(?<![a-z])(main|master|chief|primary|leader|global_zero)(?![a
 _ABOUT_TRAINING = re.compile(rb"backward|optim|rank|epoch|step", re.IGNORECASE)
 """Other files are left alone, since walking a syntax tree is slow."""
 _WORTH_A_LOOK = re.compile(rf"\bin\b|%|[<>]|[=!]=|now\(|{_ROLE}".encode(), re.IGNORECASE)
+_GROWS = re.compile(rb"""\b(\w+)(?:["']\])?(?: *\+=|\.append\(|\.extend\(| *= *(?:\w+\.)*\1 *\+)""")
+"""Only what the file adds to can be a count. A hook in each comparison would slow its inner loops down."""
 _READS_BYTECODE = re.compile("jit|numba|vectorize")
 _NUMBER_TESTS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Eq, ast.NotEq)
 
@@ -45,7 +47,7 @@ class Hooks:
     role: Callable[[Any, int], Any] = _same
     """Gets the test of an `if` that names a rank or its role, with the first line of its body."""
     compared: Callable[[Any], Any] = _same
-    """Gets any other operand of a comparison that may be a count."""
+    """Gets an operand of a comparison that the file adds to, as it does to a count."""
     contains: Callable[[Any, Any], Any] = lambda item, container: item in container
     remainder: Callable[[Any, Any], Any] = operator.mod
     wrapped: Callable[[Any, Any, str], Any] = lambda number, modulus, name: number % modulus
@@ -94,12 +96,13 @@ def _instrumented(code: CodeType) -> CodeType:
 
 def compile_with_hooks(source: bytes, file: str) -> CodeType:
     lines = [number for number, line in enumerate(source.splitlines(), 1) if _WORTH_A_LOOK.search(line)]
-    return compile(_AddHooks(lines).visit(ast.parse(source, file)), file, "exec", dont_inherit=True)
+    growing = {name.decode() for name in _GROWS.findall(source)}
+    return compile(_AddHooks(lines, growing).visit(ast.parse(source, file)), file, "exec", dont_inherit=True)
 
 
 class _AddHooks(ast.NodeTransformer):
-    def __init__(self, lines: list[int]) -> None:
-        self._lines = lines
+    def __init__(self, lines: list[int], growing: set[str]) -> None:
+        self._lines, self._growing = lines, growing
         self._function = ""
 
     def visit(self, node: ast.AST) -> Any:
@@ -139,7 +142,10 @@ class _AddHooks(ast.NodeTransformer):
         node.left, *node.comparators = map(_with_ranks, (node.left, *node.comparators))
         self.generic_visit(node)
         if self._function != "forward" and _may_compare_numbers(node):
-            node.left, *node.comparators = map(_as_count, (node.left, *node.comparators))
+            node.left, *node.comparators = (
+                _call("compared", each, each) if _is_count(each, self._growing) else each
+                for each in (node.left, *node.comparators)
+            )
         if len(node.ops) > 1 or not isinstance(node.ops[0], (ast.In, ast.NotIn)) or _is_literal(node.left):
             return node
         found = _call("contains", node, node.left, node.comparators[0])
@@ -186,18 +192,13 @@ def _may_compare_numbers(node: ast.Compare) -> bool:
     )
 
 
-def _as_count(operand: ast.expr) -> ast.expr:
-    """Not an item at a position, since inner loops compare millions of those."""
+def _is_count(operand: ast.expr, growing: set[str]) -> bool:
     match operand:
-        case (
-            ast.Name()
-            | ast.Attribute()
-            | ast.Subscript(_, ast.Constant(str()))
-            | ast.BinOp()
-            | ast.Call(ast.Name("len"))
-        ):
-            return _call("compared", operand, operand)
-    return operand
+        case ast.BinOp(left, _, right):
+            return _is_count(left, growing) or _is_count(right, growing)
+        case ast.Call(ast.Name("len"), [inner]):
+            return _name_of(inner) in growing
+    return _name_of(operand) in growing
 
 
 def _name_of(node: ast.AST) -> str:

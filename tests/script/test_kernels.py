@@ -29,6 +29,13 @@ def test_triton_extensions_operators_xformers_and_fused_optimizers(tmp_path):
     assert any("kernels that need a GPU" in caveat["message"] for caveat in report["caveats"])
 
 
+def test_flex_attention_trains_the_parameters_of_its_score_even_as_one_graph(tmp_path):
+    code, report = run(SCRIPTS / "flex.py", 1024, "fullgraph", cwd=tmp_path)
+    assert code == 1, report
+    assert report["findings"][0]["rule"] == "unused-parameter"
+    assert [each["name"] for each in report["parameters"] if each["gradient"] != "always"] == ["spare"]
+
+
 LISTS_PACKAGES = """
 from importlib import metadata
 from ddplint.patches import packages

@@ -23,7 +23,7 @@ from ddplint.observe import outputs
 from ddplint.observe.sites import Frame, Stack, is_machinery
 from ddplint.observe.values.dispatch_mode import ValueMode
 from ddplint.observe.wrappers import Wrappers
-from ddplint.patches import compiling, registry, torch_private
+from ddplint.patches import compiling, flex_attention, registry, torch_private
 from ddplint.patches.compiling import Compiled
 from ddplint.patches.torch_private import unobserved
 from ddplint.programs import instrument
@@ -116,6 +116,7 @@ class CompiledCalls:
         self.recorder.active = False
         self.modes.close()
         registry.undo()
+        flex_attention.allow_backward()  # Dynamo would take the refusal for a graph break.
         instrument.switch_off()
         for wrapper in self.wrappers.built if compiled.options.get("fullgraph") else ():
             # Dynamo stops at the real ones, which are C++, and so never calls them.

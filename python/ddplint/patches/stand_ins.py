@@ -11,6 +11,7 @@ from typing import NoReturn
 from ddplint.explore.protocol import Gap
 from ddplint.patches import (
     compiling,
+    flex_attention,
     fsdp,
     generation,
     gpus,
@@ -55,6 +56,7 @@ def install(has_gpus: bool = False) -> None:
     torch_private.keep_compiler_unloaded()
     if not has_gpus:
         gpus.install()
+        flex_attention.install()
         fsdp.install()
         zero.install()
         packages.install(_note)

@@ -61,7 +61,7 @@ class Loaders:
         self.fetching: list[Epoch] = []
         """Those that are working out their next item, outermost first."""
         self._evaluated: list[weakref.ref[Epoch]] = []
-        """Innermost first. Every comparison in the script asks for it, so `open` is too slow."""
+        """Innermost first. Each test of a count asks for it, so `open` is too slow."""
         self._costly_datasets: dict[int, Any] = {}
         self._fetched: Counter[LoaderName] = Counter()
         self._latest: weakref.WeakValueDictionary[LoaderName, Epoch] = weakref.WeakValueDictionary()

@@ -48,8 +48,10 @@ def test_results_and_lines_stay_the_same(rank):
         ("rows.append(1)", "len(rows) < limit", 1),
         ("n = len(rows)", "n <= limit", 0),
         ("n += 1", "n == 'five'", 0),
+        ("for x in rows:", "    len(meter.values) > meter.count", 2),
+        ("meter.add(1)", "meter.count > 5", 0),
     ],
 )
-def test_only_a_comparison_of_what_grows_is_hooked(statement, test, hooked):
+def test_only_a_comparison_of_what_may_grow_is_hooked(statement, test, hooked):
     code = instrument.compile_with_hooks(f"{statement}\n{test}".encode(), "train.py")
     assert sum(each.argval == "compared" for each in dis.get_instructions(code)) == hooked

@@ -4,20 +4,26 @@ from types import SimpleNamespace
 
 import pytest
 
+from ddplint.programs.epochs import Epoch
+from ddplint.programs.evaluations import Evaluations
 from ddplint.programs.landmarks import Landmarks
 from ddplint.programs.left_out import LeftOutRounds
 
 
-def in_last_round(test, values, real):
-    """The script's test, after it has met one of the values in each round that is kept."""
-    loop = SimpleNamespace(serial=0, real=real)
-    loop.left_out = lambda start: range(start + loop.served, start + real)
+def evaluate(test, values, real):
+    """Meets a value in each round that is kept. Returns the last outcome, and whether it is in doubt."""
+    loaders = SimpleNamespace(open={}, evaluations=Evaluations())
+    loop = Epoch(loaders, ("train.py", 1, "rows"), real, iter(values), "loader")
+    loop.is_evaluation, loop._stop_at = True, len(values)
     rounds = LeftOutRounds(lambda: loop)
     hooks = SimpleNamespace(compared=rounds.compared, remainder=Landmarks(rounds).remainder)
     for loop.served, value in enumerate(values, 1):
-        loop.is_in_last_round = loop.served == len(values)
         outcome = test(hooks, value)
-    return outcome
+    return outcome, bool(loaders.evaluations.take()[1])
+
+
+def in_last_round(test, values, real):
+    return evaluate(test, values, real)[0]
 
 
 @pytest.mark.parametrize("last_batch", [4, 1])
@@ -33,6 +39,25 @@ def test_a_count_reaches_its_real_total_and_no_more(last_batch, beyond_total):
 @pytest.mark.parametrize("lengths", [[30, 41], [30, 31], [30, 41, 45], [30, 41, 52, 40], [41, 30, 19]])
 def test_a_length_that_happens_to_rise_is_no_count(lengths):
     assert in_last_round(lambda hooks, length: hooks.compared(length) <= 128, lengths, 300)
+
+
+@pytest.mark.parametrize(
+    ("test", "values", "is_doubted"),
+    [
+        (lambda hooks, n: hooks.compared(n) > 100, [4, 8, 12, 16], False),
+        (lambda hooks, n: 100 < hooks.compared(n) < 200, [4, 8, 12, 16], True),
+        (lambda hooks, n: hooks.compared(n) < 200 and hooks.compared(n) > 100, [4, 8, 12, 16], True),
+        (lambda hooks, n: hooks.compared(n) < 200 and hooks.remainder(n, 100) == 0, [4, 8, 12, 16], True),
+        (lambda hooks, n: 100 < hooks.compared(n) < 5000, [4, 8, 12, 16], False),
+        (lambda hooks, n: hooks.compared(n) > 100, [4, 8], True),
+        (lambda hooks, n: hooks.compared(n) > 100, [4, 9, 11, 20], True),
+        (lambda hooks, n: hooks.compared(n) > 15, [4, 9, 11, 20], False),
+        (lambda hooks, n: hooks.compared(n) > 100, [4, 9, 7, 20], False),
+        (lambda hooks, n: hooks.remainder(n, 100) == 0, [4, 8], True),
+    ],
+)
+def test_a_cut_is_in_doubt_where_its_last_round_cannot_answer_for_the_others(test, values, is_doubted):
+    assert evaluate(test, values, 300)[1] == is_doubted
 
 
 @pytest.mark.parametrize(("period", "remainder"), [(4, 2), (8, 6), (100, 0), (2000, 14)])

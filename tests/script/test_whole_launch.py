@@ -58,14 +58,25 @@ def test_a_late_step_is_visited_if_the_launch_gets_so_far(loop, step, result, tm
 
 @pytest.mark.parametrize(
     "fault",
-    ["batches", "stream", "samples", "streamed_samples", "middle", "own_count", "own_limit", "beyond"],
+    [
+        "batches",
+        "stream",
+        "samples",
+        "streamed_samples",
+        "middle",
+        "own_count",
+        "own_limit",
+        "beyond",
+        "window",
+        "uneven_count",
+    ],
 )
 def test_a_validation_that_is_cut_short_still_differs_by_rank(fault, tmp_path):
     _, report = run(LAUNCHES / "evaluations.py", fault, cwd=tmp_path)
     assert results(report)[0] == "fails"
 
 
-@pytest.mark.parametrize("use", ["none", "window"])
+@pytest.mark.parametrize("use", ["none", "looks_back"])
 def test_cutting_a_validation_short_causes_no_failure(use, tmp_path):
     code, report = run(LAUNCHES / "evaluations.py", use, cwd=tmp_path)
     assert (code, results(report)[0]) == (0, "ok")
@@ -75,6 +86,32 @@ def test_an_error_that_a_whole_validation_has_too_is_reported_with_its_real_size
     code, report = run(LAUNCHES / "evaluations.py", "wrong_labels", cwd=tmp_path)
     assert code != 0
     assert "(1202) must match the size of tensor b (1201)" in str(report)
+
+
+LATE_EVALUATION = """
+import torch, torch.distributed as dist
+
+dist.init_process_group("gloo")
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 2))
+optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+rows = range(3_000_000)
+for step in range(100_000):
+    model(torch.randn(4, 4)).sum().backward()
+    optimizer.step()
+    if step == 90_000:
+        with torch.no_grad():
+            scores = [model.module(torch.ones(4) * x) for x in torch.utils.data.DataLoader(rows)]
+        assert len(scores) == len(rows)
+        if dist.get_rank() == 0:
+            dist.barrier()
+"""
+
+
+def test_what_follows_an_evaluation_that_can_be_neither_cut_nor_run_whole_is_not_clean(tmp_path):
+    (tmp_path / "train.py").write_text(LATE_EVALUATION)
+    code, report = run("train.py", cwd=tmp_path)
+    assert (code, results(report)[0]) == (2, "unknown")
+    assert "too costly to run whole" in str(report)
 
 
 RARE_BATCH = """

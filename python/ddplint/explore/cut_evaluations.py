@@ -3,36 +3,74 @@
 from __future__ import annotations
 
 from ddplint.explore.graph_writer import GraphWriter
-from ddplint.explore.protocol import Gap, Record, Restart
+from ddplint.explore.protocol import Gap, GapKind, LoaderName, Record, Restart, Rounds
 from ddplint.observe.sites import Frame, Stack
 
 MAX_LONGER_EVALUATIONS = 4
 """Each costs a new start."""
-MAX_WHOLE_OPERATIONS = 500_000
+MAX_WHOLE_AFTER_ERROR, MAX_WHOLE_IN_DOUBT = 500_000, 100_000
+"""The operators that a step may cost with its evaluations whole."""
 
 
-def keep_apart(records: list[Record], writer: GraphWriter) -> None:
-    """Cut to one length, loops that really differ would hide a hang."""
-    events = records[0].execution["events"]
-    if not any(event.get("purpose") in ("job", "buffers") for event in events):
-        return
-    for name in records[0].progress.evaluations:
-        rounds = {found for each in records if (found := each.progress.evaluations.get(name))}
-        if len(rounds) > 1 and len({each.kept for each in rounds}) == 1:
-            longest, longer = max(rounds).real, writer.layout.longer_evaluations
-            if longest not in longer and len(longer) < MAX_LONGER_EVALUATIONS:
-                raise Restart(longer_evaluations=(longest,))
-            message = "this loop's length differs by rank, and was cut to one; check with a smaller sample"
-            writer.note(Gap("budget", message, Stack((Frame(*name[:2]),))))
+class CutEvaluations:
+    def __init__(self, writer: GraphWriter) -> None:
+        self._writer = writer
+        self._before_error: dict[LoaderName, None] = {}
+        self._survived: set[LoaderName] = set()
 
+    def review(self, records: list[Record]) -> None:
+        for record in records:
+            self.rule_out_as_cause(record)
+        self._keep_apart(records)
+        for record in records:
+            self._settle_doubts(record)
+        if not any(record.has_failed for record in records):
+            self._survived.update(*map(_cuts_of, records))
 
-def rule_out_as_cause(records: list[Record]) -> None:
-    """A script that pairs its predictions with all the labels, say, raises if some are left out."""
-    for record in records:
+    def rule_out_as_cause(self, record: Record) -> None:
+        """A script that pairs its predictions with all the labels, say, raises if some are left out."""
         error = record.error if record.has_failed else None
-        if not error or error.event or error.is_about_files or error.kind == "exhausted":
-            continue
-        cut = [each for each in record.progress.evaluations.values() if each.kept < each.real]
-        if cut and record.operations * max(each.real / each.kept for each in cut) <= MAX_WHOLE_OPERATIONS:
-            # The other ranks' loops may be longer, and must not be the only ones that are cut.
-            raise Restart(longest_whole_evaluation=2 * max(cut).real)
+        if error and not (error.event or error.is_about_files or error.kind == "exhausted"):
+            _run_whole_within(MAX_WHOLE_AFTER_ERROR, record)
+            self._before_error.update(dict.fromkeys(_cuts_of(record)))
+
+    def conclude(self) -> None:
+        """After the last pass, since an error may have been a jump's, and not the cut's."""
+        message = (
+            "the script raised whenever this evaluation was cut short, and it is too costly to run whole"
+        )
+        for name in self._before_error:
+            if name not in self._survived:
+                self._note("budget", message, name)
+
+    def _keep_apart(self, records: list[Record]) -> None:
+        """Cut to one length, loops that really differ would hide a hang."""
+        events = records[0].execution["events"]
+        if not any(event.get("purpose") in ("job", "buffers") for event in events):
+            return
+        for name in records[0].progress.evaluations:
+            rounds = {found for each in records if (found := each.progress.evaluations.get(name))}
+            if len(rounds) > 1 and len({each.kept for each in rounds}) == 1:
+                longest, longer = max(rounds).real, self._writer.layout.longer_evaluations
+                if longest not in longer and len(longer) < MAX_LONGER_EVALUATIONS:
+                    raise Restart(longer_evaluations=(longest,))
+                self._note("budget", "this loop's length differs by rank, and was cut to one", name)
+
+    def _settle_doubts(self, record: Record) -> None:
+        for name in record.progress.doubted_cuts:
+            _run_whole_within(MAX_WHOLE_IN_DOUBT, record)
+            self._note("not_reached", "a test of a count may single out batches that were left out", name)
+
+    def _note(self, kind: GapKind, message: str, name: LoaderName) -> None:
+        self._writer.note(Gap(kind, f"{message}; check with a smaller sample", Stack((Frame(*name[:2]),))))
+
+
+def _cuts_of(record: Record) -> dict[LoaderName, Rounds]:
+    return {name: each for name, each in record.progress.evaluations.items() if each.kept < each.real}
+
+
+def _run_whole_within(operations: int, record: Record) -> None:
+    cuts = _cuts_of(record).values()
+    if cuts and record.operations * max(each.real / each.kept for each in cuts) <= operations:
+        # The other ranks' loops may be longer, and must not be the only ones that are cut.
+        raise Restart(longest_whole_evaluation=2 * max(cuts).real)

@@ -9,8 +9,9 @@ import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from ddplint.explore import cut_evaluations, onset, trials
+from ddplint.explore import onset, trials
 from ddplint.explore.alternatives import DRY_SAMPLES, Alternatives, NaturalStep, Tried, first_error
+from ddplint.explore.cut_evaluations import CutEvaluations
 from ddplint.explore.graph_writer import GraphWriter
 from ddplint.explore.protocol import (
     Error,
@@ -58,9 +59,15 @@ SCRIPT = Manner("script", "script", True, lambda operations: 6_000 // (operation
 
 class Pass:
     def __init__(
-        self, manner: Manner, ranks: Ranks, writer: GraphWriter, tried: Tried, caution: Caution
+        self,
+        manner: Manner,
+        ranks: Ranks,
+        writer: GraphWriter,
+        tried: Tried,
+        cuts: CutEvaluations,
+        caution: Caution,
     ) -> None:
-        self.manner, self.ranks, self.writer = manner, ranks, writer
+        self.manner, self.ranks, self.writer, self.cuts = manner, ranks, writer, cuts
         self.may_use_real_weights = False
         self.by_epochs = bool(writer.short_epochs)
         self.alternatives = Alternatives(ranks, writer, tried)
@@ -127,14 +134,13 @@ class Pass:
         try:
             records = self.alternatives.run(Trial(), skipped, stops_at_error=True)
         except RankRaised as raised:
-            cut_evaluations.rule_out_as_cause([raised.record])
+            self.cuts.rule_out_as_cause(raised.record)
             self._note_failure(raised.error, number, raised.record.hollow_elements)
             return None
         if self.ranks.has_lost_step:
             self.gap = Gap("budget", f"one rank waits while others take more than {MAX_STEPS_AHEAD} steps")
             return None
-        cut_evaluations.rule_out_as_cause(records)
-        cut_evaluations.keep_apart(records, self.writer)
+        self.cuts.review(records)
         if (error := first_error(records)) and not self._record_errors(records):
             self._note_failure(error, number, records[0].hollow_elements)
             return None

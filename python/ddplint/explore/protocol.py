@@ -246,6 +246,8 @@ class Progress:
     """The length of each loop over a range or over batches that the step began or ended in."""
     loaders: dict[LoaderName, LoaderFacts] = field(default_factory=dict)
     evaluations: dict[LoaderName, Rounds] = field(default_factory=dict)
+    doubted_cuts: tuple[LoaderName, ...] = ()
+    """The evaluations whose last round could not stand for all that were left out."""
     backwards: int = 0
 
 

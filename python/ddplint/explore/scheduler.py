@@ -12,6 +12,7 @@ import os
 from typing import NamedTuple
 
 from ddplint.explore.alternatives import Tried
+from ddplint.explore.cut_evaluations import CutEvaluations
 from ddplint.explore.graph_writer import GraphWriter
 from ddplint.explore.link import Link
 from ddplint.explore.one_pass import Manner, Pass
@@ -53,7 +54,7 @@ def explore(
         ranks = Ranks(len(layout.ranks), manner.noun, deadline)
         if role := ranks.start():
             return Assignment(layout, *role, passes.shortening, real_weights)
-        current = Pass(manner, ranks, passes.writer, passes.tried, passes.caution)
+        current = Pass(manner, ranks, passes.writer, passes.tried, passes.cuts, passes.caution)
         current.may_use_real_weights = may_use_real_weights and not real_weights
         try:
             current.run()
@@ -92,7 +93,7 @@ def _widened(layout: Layout, restart: Restart) -> Layout:
 
 class _Passes:
     def __init__(self, writer: GraphWriter) -> None:
-        self.writer, self.tried = writer, Tried()
+        self.writer, self.tried, self.cuts = writer, Tried(), CutEvaluations(writer)
         self.shortening: Shortening = {}
         self.caution = Caution()
         self._count = self._last_trained = 0
@@ -118,6 +119,7 @@ class _Passes:
         writer.unproven_step = None
         if not is_more:
             writer.release(self._last_step(done))
+            self.cuts.conclude()
         if is_more:
             self.shortening, self.caution = found | self.shortening, Caution()
             writer.short_epochs = [

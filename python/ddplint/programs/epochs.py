@@ -93,7 +93,7 @@ class Epoch:
             raise
         self.served += 1
         self.is_over = self.served == self._stop_at
-        if self.numbering and self.fed_by and self.fed_by.is_in_last_round and self.kind == "loop":
+        if self.numbering and self.fed_by and self.fed_by.is_near_cut and self.kind == "loop":
             item = _standing_for_rest(self.fed_by, self.numbering.numbers.start, *item)
         if is_training and not self.is_reused:
             loaders.note_fetch(self)
@@ -129,9 +129,26 @@ class Epoch:
         """Of an evaluation that is cut short."""
         return self.is_evaluation and self.served == self._stop_at != self.real
 
+    @property
+    def is_near_cut(self) -> bool:
+        """Also in the round before, which shows the tests that the last round's answers pass over."""
+        return (
+            self.is_evaluation
+            and self._stop_at in (self.served, self.served + 1)
+            and self._stop_at != self.real
+        )
+
     def left_out(self, start: int = 0) -> range:
-        """The numbers of the rounds that follow this one, if the first had that number."""
-        return range(start + self.served, start + (self.real or 0))
+        """The numbers of the rounds after the cut, if the first had that number."""
+        return range(start + (self._stop_at or 0), start + (self.real or 0))
+
+    def stands_in(self, is_limit: bool, number: float) -> bool:
+        """Whether this round is to answer a test that singles out some of those."""
+        self._loaders.evaluations.note_test(self.name, is_limit, number)
+        return self.is_in_last_round
+
+    def doubt_cut(self) -> None:
+        self._loaders.evaluations.doubt(self.name)
 
     def count(self, taken_ahead: int = 0) -> None:
         """Learn how long a stream is, without using it up."""
@@ -226,7 +243,8 @@ class Epoch:
 
 def _standing_for_rest(loader: Epoch, start: int, index: int, batch: Any) -> tuple[int, Any]:
     """So `if (index + 1) % 100 == 0` is taken once, even in an evaluation that is cut to 8 batches."""
-    return watched(index, Watch(counts=True, gives_way=True, stands_for=loader.left_out(start))), batch
+    watch = Watch(counts=True, gives_way=True, stands_for=loader.left_out(start), stands_in=loader.stands_in)
+    return watched(index, watch), batch
 
 
 def _load(

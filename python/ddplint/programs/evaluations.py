@@ -2,7 +2,7 @@
 
 Each rank decides alone. It keeps its length modulo a small number, so ranks that differ mostly still do.
 Where they do not, the explorer starts them again with one of the lengths among `longer`.
-Where the script raises after a cut, it starts them again with a `longest_whole` that covers the loop.
+Where the script raises after a cut, or the cut is in doubt, it gives a `longest_whole` that covers the loop.
 """
 
 from __future__ import annotations
@@ -28,6 +28,8 @@ class Evaluations:
         self.longest_whole = 0
         self._rounds: dict[LoaderName, Rounds] = {}
         self._read_whole: set[LoaderName] = set()
+        self._tests: dict[LoaderName, set[tuple[bool, float]]] = collections.defaultdict(set)
+        self._doubted: dict[LoaderName, None] = {}
 
     def kept(self, real: int, least: int, residues: int) -> int:
         if real <= self.longest_whole:
@@ -51,9 +53,22 @@ class Evaluations:
     def note(self, name: LoaderName, real: int, kept: int) -> None:
         self._rounds[name] = Rounds(real, kept)
 
-    def take(self) -> dict[LoaderName, Rounds]:
-        rounds, self._rounds = self._rounds, {}
-        return rounds
+    def note_test(self, name: LoaderName, is_limit: bool, number: float) -> None:
+        """The last round answers a limit as the real last would, which can hide any other test."""
+        tests = self._tests[name]
+        tests.add((is_limit, number))
+        if len(tests) > 1 and any(is_limit for is_limit, _ in tests):
+            self.doubt(name)
+
+    def doubt(self, name: LoaderName) -> None:
+        self._doubted[name] = None
+
+    def take(self) -> tuple[dict[LoaderName, Rounds], tuple[LoaderName, ...]]:
+        """Those of this step, and which of them are in doubt."""
+        taken = self._rounds, tuple(self._doubted)
+        self._rounds, self._doubted = {}, {}
+        self._tests.clear()
+        return taken
 
 
 def go_to_last_batch(source: Any, real: int) -> bool:

@@ -27,7 +27,7 @@ _ABOUT_TRAINING = re.compile(rb"backward|optim|rank|epoch|step", re.IGNORECASE)
 """Other files are left alone, since walking a syntax tree is slow."""
 _WORTH_A_LOOK = re.compile(rf"\bin\b|%|[<>]|[=!]=|now\(|{_ROLE}".encode(), re.IGNORECASE)
 _GROWS = re.compile(rb"""\b(\w+)(?:["']\])?(?: *\+=|\.append\(|\.extend\(| *= *(?:\w+\.)*\1 *\+)""")
-"""Only what the file adds to can be a count. A hook in each comparison would slow its inner loops down."""
+"""What the file adds to may be a count. A hook in each comparison would slow its inner loops down."""
 _READS_BYTECODE = re.compile("jit|numba|vectorize")
 _NUMBER_TESTS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Eq, ast.NotEq)
 
@@ -47,7 +47,7 @@ class Hooks:
     role: Callable[[Any, int], Any] = _same
     """Gets the test of an `if` that names a rank or its role, with the first line of its body."""
     compared: Callable[[Any], Any] = _same
-    """Gets an operand of a comparison that the file adds to, as it does to a count."""
+    """Gets an operand of a comparison that may be a count."""
     contains: Callable[[Any, Any], Any] = lambda item, container: item in container
     remainder: Callable[[Any, Any], Any] = operator.mod
     wrapped: Callable[[Any, Any, str], Any] = lambda number, modulus, name: number % modulus
@@ -103,7 +103,7 @@ def compile_with_hooks(source: bytes, file: str) -> CodeType:
 class _AddHooks(ast.NodeTransformer):
     def __init__(self, lines: list[int], growing: set[str]) -> None:
         self._lines, self._growing = lines, growing
-        self._function = ""
+        self._function, self._loop_depth = "", 0
 
     def visit(self, node: ast.AST) -> Any:
         if isinstance(node, (ast.stmt, ast.expr)):
@@ -121,7 +121,9 @@ class _AddHooks(ast.NodeTransformer):
         return node
 
     def visit_For(self, node: ast.For) -> ast.AST:
+        self._loop_depth += 1
         self.generic_visit(node)
+        self._loop_depth -= 1
         if self._function != "forward":
             match node.iter:
                 case ast.Call(ast.Name("enumerate"), [first, *_] as arguments) if (
@@ -143,7 +145,7 @@ class _AddHooks(ast.NodeTransformer):
         self.generic_visit(node)
         if self._function != "forward" and _may_compare_numbers(node):
             node.left, *node.comparators = (
-                _call("compared", each, each) if _is_count(each, self._growing) else each
+                _call("compared", each, each) if self._may_be_count(each) else each
                 for each in (node.left, *node.comparators)
             )
         if len(node.ops) > 1 or not isinstance(node.ops[0], (ast.In, ast.NotIn)) or _is_literal(node.left):
@@ -151,6 +153,16 @@ class _AddHooks(ast.NodeTransformer):
         found = _call("contains", node, node.left, node.comparators[0])
         is_negated = isinstance(node.ops[0], ast.NotIn)
         return ast.copy_location(ast.UnaryOp(ast.Not(), found), node) if is_negated else found
+
+    def _may_be_count(self, operand: ast.expr) -> bool:
+        match operand:
+            case ast.BinOp(left, _, right):
+                return self._may_be_count(left) or self._may_be_count(right)
+            case ast.Call(ast.Name("len"), [inner]):
+                return self._may_be_count(inner)
+            case ast.Attribute() if self._loop_depth:  # Another file may add to it, as to a meter's.
+                return True
+        return _name_of(operand) in self._growing
 
     def visit_Assign(self, node: ast.Assign) -> ast.AST:
         value, name = node.value, _name_of(node.targets[0])
@@ -190,15 +202,6 @@ def _may_compare_numbers(node: ast.Compare) -> bool:
     return all(isinstance(each, _NUMBER_TESTS) for each in node.ops) and all(
         isinstance(each, (int, float)) for each in constants
     )
-
-
-def _is_count(operand: ast.expr, growing: set[str]) -> bool:
-    match operand:
-        case ast.BinOp(left, _, right):
-            return _is_count(left, growing) or _is_count(right, growing)
-        case ast.Call(ast.Name("len"), [inner]):
-            return _name_of(inner) in growing
-    return _name_of(operand) in growing
 
 
 def _name_of(node: ast.AST) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -25,6 +26,8 @@ class _Count:
     rate: int = 0
     rises: int = 0
     is_steady: bool = True
+    has_risen: bool = False
+    has_fallen: bool = False
 
     def at(self, number: int) -> int:
         return self.value + self.rate * (number - self.round)
@@ -33,6 +36,8 @@ class _Count:
         if not self.rises:
             self.rate = (value - self.value) // (number - self.round)
         self.is_steady &= self.rate > 0 and value == self.at(number)
+        self.has_risen |= value > self.value
+        self.has_fallen |= value < self.value
         self.round, self.value, self.rises = number, value, self.rises + 1
 
 
@@ -46,28 +51,30 @@ class LeftOutRounds:
         if type(operand) is not int or not (found := self._follow(operand, depth=2)):
             return operand
         loop, count = found
-        if count.rises < EQUAL_RISES_OF_COUNT or loop.real is None:
-            return operand
+        if not count.is_steady or count.rises < EQUAL_RISES_OF_COUNT or loop.real is None:
+            return watched(operand, Watch(on_limit=functools.partial(_doubt_above, loop, operand)))
         missing = max(count.at(loop.served) - operand, 0)  # The last batch may be smaller than the others.
         values = [
-            *range(count.at(loop.served), count.at(loop.real), count.rate),
+            *range(count.at(loop.left_out().start), count.at(loop.real), count.rate),
             count.at(loop.real) - missing,
         ]
-        return watched(operand, Watch(stands_for=values))
+        return watched(operand, Watch(stands_for=values, stands_in=loop.stands_in))
 
     def passes_multiple(self, number: int, period: int) -> bool:
         """So `if seen % 1000 == 0` is taken once. A shorter period has had its turn."""
         if not (found := self._follow(number, depth=3)):
             return False
         loop, count = found
-        is_count = count.rate == 1 or count.rises >= EQUAL_RISES_OF_COUNT
-        is_long = period > count.rate * loop.served
-        return (
-            is_count and is_long and any(count.at(each) % period == 0 for each in loop.left_out(1)[:period])
-        )
+        if not (count.is_steady and (count.rate == 1 or count.rises >= EQUAL_RISES_OF_COUNT)):
+            _doubt_above(loop, number, period)
+            return False
+        if period <= count.rate * loop.served:
+            return False
+        is_met = any(count.at(each) % period == 0 for each in loop.left_out(1)[:period])
+        return is_met and loop.stands_in(False, period)
 
     def _follow(self, value: int, depth: int) -> tuple[Epoch, _Count] | None:
-        """Only in the last round, and for a value that has risen steadily. The script is `depth` calls up."""
+        """Only near the cut, and for a value that has only risen. The script is `depth` calls up."""
         if (loop := self._evaluation()) is None:
             return None
         caller = sys._getframe(depth)
@@ -77,4 +84,10 @@ class LeftOutRounds:
         has_short_batch = loop.is_in_last_round and count.value < value < count.at(loop.served)
         if count.round < loop.served and not has_short_batch:
             count.rise_to(loop.served, value)
-        return (loop, count) if loop.is_in_last_round and count.is_steady and count.rises else None
+        return (loop, count) if loop.is_near_cut and count.has_risen and not count.has_fallen else None
+
+
+def _doubt_above(loop: Epoch, count: int, limit: float) -> None:
+    """Nothing tells whether an uneven count, as of tokens, would get there."""
+    if loop.is_in_last_round and limit > count:
+        loop.doubt_cut()

@@ -137,7 +137,7 @@ class ScriptProgram(Program):
         ranges = {Frame(*name[:2]): it for name, it in loaders.streamed.items() if name in loaders.trained_on}
         ranges |= {Frame(*it.name[:2]): it.real for it in loops if it.real is not None}
         progress.ranges, self._ranges = self._ranges | ranges, ranges
-        progress.evaluations = loaders.evaluations.take()
+        progress.evaluations, progress.doubted_cuts = loaders.evaluations.take()
         progress.loaders = loaders.end_step(self._has_jumped)
         progress.ticked = self._has_ticked = not loaders.shortening or loaders.epoch != self._epoch_at_tick
         if progress.ticked and self.watches_counters:

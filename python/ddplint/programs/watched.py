@@ -39,6 +39,8 @@ class Watch:
     """Gets each number that the value is multiplied by."""
     stands_for: Sequence[int] = ()
     """Values of the source that were left out, and for which it answers the tests that they would change."""
+    stands_in: Callable[[bool, float], bool] = lambda is_limit, source: True
+    """Gets each such test, and says whether to answer for them."""
 
     def answering(self, test: str, own: float, other: float) -> float:
         """The value with which to answer a comparison."""
@@ -46,10 +48,15 @@ class Watch:
             return own
         source = (other - self.offset) / self.scale
         if test in ("eq", "ne"):
-            return other if source.is_integer() and int(source) in self.stands_for else own
+            is_left_out = source.is_integer() and int(source) in self.stands_for
+            return other if is_left_out and self.stands_in(False, source) else own
         # A shortened loader's length is the first of them, and the index must stay below it.
         first, last = self.stands_for[0], self.stands_for[-1]
-        return self.scale * last + self.offset if first < source <= last else own
+        return (
+            self.scale * last + self.offset
+            if first < source <= last and self.stands_in(True, source)
+            else own
+        )
 
     def report(self, value: float, is_limit: bool = False) -> None:
         if self.scale and math.isfinite(value):

@@ -1,5 +1,6 @@
 """Which of the script's numbers answer for the rounds of an evaluation that were left out."""
 
+import weakref
 from types import SimpleNamespace
 
 import pytest
@@ -12,11 +13,11 @@ from ddplint.programs.left_out import LeftOutRounds
 
 def evaluate(test, values, real):
     """Meets a value in each round that is kept. Returns the last outcome, and whether it is in doubt."""
-    loaders = SimpleNamespace(open={}, evaluations=Evaluations())
+    loaders = SimpleNamespace(open=weakref.WeakValueDictionary(), evaluations=Evaluations())
     loop = Epoch(loaders, ("train.py", 1, "rows"), real, iter(values), "loader")
     loop.is_evaluation, loop._stop_at = True, len(values)
     rounds = LeftOutRounds(lambda: loop)
-    hooks = SimpleNamespace(compared=rounds.compared, remainder=Landmarks(rounds).remainder)
+    hooks = SimpleNamespace(loop=loop, compared=rounds.compared, remainder=Landmarks(rounds).remainder)
     for loop.served, value in enumerate(values, 1):
         outcome = test(hooks, value)
     return outcome, bool(loaders.evaluations.take()[1])
@@ -51,13 +52,34 @@ def test_a_length_that_happens_to_rise_is_no_count(lengths):
         (lambda hooks, n: 100 < hooks.compared(n) < 5000, [4, 8, 12, 16], False),
         (lambda hooks, n: hooks.compared(n) > 100, [4, 8], True),
         (lambda hooks, n: hooks.compared(n) > 100, [4, 9, 11, 20], True),
-        (lambda hooks, n: hooks.compared(n) > 15, [4, 9, 11, 20], False),
+        (lambda hooks, n: hooks.compared(n) > 10, [4, 9, 11, 20], False),
         (lambda hooks, n: hooks.compared(n) > 100, [4, 9, 7, 20], False),
         (lambda hooks, n: hooks.remainder(n, 100) == 0, [4, 8], True),
+        (lambda hooks, n: hooks.compared(n) == 100, [4, 8], True),
+        (lambda hooks, n: hooks.compared(n) < 200 and hooks.compared(n) > 100, [4, 8, 12], True),
     ],
 )
 def test_a_cut_is_in_doubt_where_its_last_round_cannot_answer_for_the_others(test, values, is_doubted):
     assert evaluate(test, values, 300)[1] == is_doubted
+
+
+def test_a_buffer_that_is_drained_in_the_last_round_is_seen_to_be_empty():
+    def drain(hooks, rows):
+        return [hooks.compared(each) >= 100 for each in (rows, 0)]
+
+    assert in_last_round(drain, [4, 8, 12, 16], 300) == [True, False]
+
+
+def test_a_number_that_the_script_keeps_does_not_keep_its_evaluation_open():
+    evaluations = []
+
+    def keep(hooks, seen):
+        evaluations.append(weakref.ref(hooks.loop))
+        return hooks.compared(seen)
+
+    kept = in_last_round(keep, [4, 8, 12, 16], 300)
+    assert kept > 100
+    assert evaluations[-1]() is None
 
 
 @pytest.mark.parametrize(("period", "remainder"), [(4, 2), (8, 6), (100, 0), (2000, 14)])

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from ddplint.explore.graph_writer import GraphWriter
 from ddplint.explore.protocol import Gap, GapKind, LoaderName, Record, Restart, Rounds
 from ddplint.observe.sites import Frame, Stack
@@ -15,8 +17,10 @@ MAX_WHOLE_AFTER_ERROR, MAX_WHOLE_IN_DOUBT = 500_000, 100_000
 class CutEvaluations:
     def __init__(self, writer: GraphWriter) -> None:
         self._writer = writer
-        self._before_error: dict[LoaderName, None] = {}
-        self._survived: set[LoaderName] = set()
+        self._before_error: dict[LoaderName, int] = {}
+        """With the step that the launch must prove to reach for that error to count."""
+        self._most_survived: Counter[LoaderName] = Counter()
+        """The most rounds that each has run in a step with no error."""
 
     def review(self, records: list[Record]) -> None:
         for record in records:
@@ -25,22 +29,26 @@ class CutEvaluations:
         for record in records:
             self._settle_doubts(record)
         if not any(record.has_failed for record in records):
-            self._survived.update(*map(_cuts_of, records))
+            for record in records:
+                self._most_survived |= Counter(
+                    {name: each.kept for name, each in record.progress.evaluations.items()}
+                )
 
     def rule_out_as_cause(self, record: Record) -> None:
         """A script that pairs its predictions with all the labels, say, raises if some are left out."""
         error = record.error if record.has_failed else None
         if error and not (error.event or error.is_about_files or error.kind == "exhausted"):
             _run_whole_within(MAX_WHOLE_AFTER_ERROR, record)
-            self._before_error.update(dict.fromkeys(_cuts_of(record)))
+            for name in _cuts_of(record):
+                self._before_error.setdefault(name, self._writer.unproven_step or 0)
 
-    def conclude(self) -> None:
+    def conclude(self, last_step: float) -> None:
         """After the last pass, since an error may have been a jump's, and not the cut's."""
         message = (
             "the script raised whenever this evaluation was cut short, and it is too costly to run whole"
         )
-        for name in self._before_error:
-            if name not in self._survived:
+        for name, step in self._before_error.items():
+            if step <= last_step and not self._most_survived[name]:
                 self._note("budget", message, name)
 
     def _keep_apart(self, records: list[Record]) -> None:
@@ -58,6 +66,8 @@ class CutEvaluations:
 
     def _settle_doubts(self, record: Record) -> None:
         for name in record.progress.doubted_cuts:
+            if (rounds := record.progress.evaluations.get(name)) and rounds.kept < self._most_survived[name]:
+                continue  # Before the epochs were shortened, it kept more rounds, which told more.
             _run_whole_within(MAX_WHOLE_IN_DOUBT, record)
             self._note("not_reached", "a test of a count may single out batches that were left out", name)
 

@@ -119,7 +119,7 @@ class _Passes:
         writer.unproven_step = None
         if not is_more:
             writer.release(self._last_step(done))
-            self.cuts.conclude()
+            self.cuts.conclude(self._last_step(done))
         if is_more:
             self.shortening, self.caution = found | self.shortening, Caution()
             writer.short_epochs = [

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import collections
 import dis
+import functools
 import itertools
 import operator
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -142,10 +143,10 @@ class Epoch:
         """The numbers of the rounds after the cut, if the first had that number."""
         return range(start + (self._stop_at or 0), start + (self.real or 0))
 
-    def stands_in(self, is_limit: bool, number: float) -> bool:
-        """Whether this round is to answer a test that singles out some of those."""
-        self._loaders.evaluations.note_test(self.name, is_limit, number)
-        return self.is_in_last_round
+    @property
+    def stands_in(self) -> Callable[[bool, float], bool]:
+        """For a `Watch`. The script may keep that, so it must not keep this evaluation open."""
+        return functools.partial(self._loaders.evaluations.note_test, self.name, self.is_in_last_round)
 
     def doubt_cut(self) -> None:
         self._loaders.evaluations.doubt(self.name)

@@ -53,12 +53,14 @@ class Evaluations:
     def note(self, name: LoaderName, real: int, kept: int) -> None:
         self._rounds[name] = Rounds(real, kept)
 
-    def note_test(self, name: LoaderName, is_limit: bool, number: float) -> None:
-        """The last round answers a limit as the real last would, which can hide any other test."""
+    def note_test(self, name: LoaderName, is_last_round: bool, is_limit: bool, number: float) -> bool:
+        """Of one that singles out rounds that are left out. Returns whether to answer for those."""
         tests = self._tests[name]
         tests.add((is_limit, number))
+        # A limit is answered as the real last round would, which can hide any other test.
         if len(tests) > 1 and any(is_limit for is_limit, _ in tests):
             self.doubt(name)
+        return is_last_round
 
     def doubt(self, name: LoaderName) -> None:
         self._doubted[name] = None

@@ -52,7 +52,7 @@ class LeftOutRounds:
             return operand
         loop, count = found
         if not count.is_steady or count.rises < EQUAL_RISES_OF_COUNT or loop.real is None:
-            return watched(operand, Watch(on_limit=functools.partial(_doubt_above, loop, operand)))
+            return watched(operand, Watch(on_threshold=functools.partial(_doubt_above, loop, operand)))
         missing = max(count.at(loop.served) - operand, 0)  # The last batch may be smaller than the others.
         values = [
             *range(count.at(loop.left_out().start), count.at(loop.real), count.rate),
@@ -84,10 +84,11 @@ class LeftOutRounds:
         has_short_batch = loop.is_in_last_round and count.value < value < count.at(loop.served)
         if count.round < loop.served and not has_short_batch:
             count.rise_to(loop.served, value)
-        return (loop, count) if loop.is_near_cut and count.has_risen and not count.has_fallen else None
+        is_rising = count.has_risen and not count.has_fallen and value >= count.value
+        return (loop, count) if loop.is_near_cut and is_rising else None
 
 
 def _doubt_above(loop: Epoch, count: int, limit: float) -> None:
     """Nothing tells whether an uneven count, as of tokens, would get there."""
-    if loop.is_in_last_round and limit > count:
+    if limit > count:
         loop.doubt_cut()

@@ -112,7 +112,10 @@ def test_late_cast_moves_above_the_wrap(tmp_path):
 
 @pytest.mark.parametrize(
     ("framework", "flags"),
-    [("fairseq", {"find-unused-parameters": "--find-unused-parameters"}), ("determined", {})],
+    [
+        ("fairseq", {"find-unused-parameters": "--find-unused-parameters"}),
+        pytest.param("determined", {}, marks=pytest.mark.slow),
+    ],
 )
 def test_flags_are_the_frameworks_own(tmp_path, framework, flags):
     source = MODEL + "framework.Trainer(Net()).train()\n"

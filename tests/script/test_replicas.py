@@ -28,7 +28,7 @@ def test_what_is_meant_is_not_reported_with_hollow_weights(tmp_path):
     ("fault", "rule", "line"),
     [
         ("guard", "skipped-update", "if worst.item() > 1e6:"),
-        ("clip", "divergent-update", "nn.utils.clip_grad_norm_("),
+        pytest.param("clip", "divergent-update", "nn.utils.clip_grad_norm_(", marks=pytest.mark.slow),
         ("plateau", "divergent-update", "scheduler.step("),
     ],
 )
@@ -45,7 +45,12 @@ def test_a_fault_is_found_with_hollow_weights(fault, rule, line, tmp_path):
     [
         ("moved_and_back", "unsynced-parameter", "model.to(gpu)"),
         ("frozen_by_train", "frozen-after-wrap", "self[0].requires_grad_(False)"),
-        ("trainer_without_wrapper", "unreduced-gradient", "return (self.model(**inputs)"),
+        pytest.param(
+            "trainer_without_wrapper",
+            "unreduced-gradient",
+            "return (self.model(**inputs)",
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_reported_faults(script, rule, line, tmp_path):
@@ -54,7 +59,9 @@ def test_reported_faults(script, rule, line, tmp_path):
     assert any(shown.startswith(line) for each in faults_in(report) for shown in shown_lines(each))
 
 
-@pytest.mark.parametrize(("faults", "outcome"), [([], "ok"), (["main"], "parted_replicas")])
+@pytest.mark.parametrize(
+    ("faults", "outcome"), [pytest.param([], "ok", marks=pytest.mark.slow), (["main"], "parted_replicas")]
+)
 def test_real_ranks_agree(faults, outcome, tmp_path):
     done = ddplint("verify", "--output-format", "json", "run", MEANT, "small", *faults, cwd=tmp_path)
     (report,) = json.loads(done.stdout)["targets"]

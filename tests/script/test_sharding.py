@@ -88,7 +88,7 @@ def test_real_ranks_mix_up_two_units(tmp_path):
     [
         ("fsdp1", "local_clip", "shard-used-as-whole"),
         ("fsdp2", "late_optimizer", "shard-used-as-whole"),
-        ("fsdp2", "lone_preview", "divergent-collective"),
+        pytest.param("fsdp2", "lone_preview", "divergent-collective", marks=pytest.mark.slow),
         ("fsdp2", "lone_skip", "skipped-update"),
         ("by_hand", "other_unit", "rank-dependent-parameter"),
         ("zero2", "other_parameter", "rank-dependent-parameter"),
@@ -110,7 +110,7 @@ def test_a_script_with_hollow_weights_has_its_one_fault(strategy, fault, rule, t
         pytest.param("2x1", 1, "lone_save", ["divergent-collective"], marks=pytest.mark.slow),
         pytest.param("2x2", 2, "noise", ["divergent-write"], marks=pytest.mark.slow),
         ("2x2", 2, "own_number", ["divergent-write"]),
-        ("2x8", 2, "own_data", ["divergent-write"]),
+        pytest.param("2x8", 2, "own_data", ["divergent-write"], marks=pytest.mark.slow),
         ("2x8", 2, "lone_write", ["divergent-write"]),
         ("2x8", 2, "none", []),
     ],

@@ -137,7 +137,11 @@ def test_the_fix_adds_a_sampler_and_its_set_epoch(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("rule", "field"), [("duplicated-samples", "same_batches"), ("repeated-shuffle", "repeated_batches")]
+    ("rule", "field"),
+    [
+        ("duplicated-samples", "same_batches"),
+        pytest.param("repeated-shuffle", "repeated_batches", marks=pytest.mark.slow),
+    ],
 )
 def test_real_ranks_get_such_batches(rule, field, tmp_path):
     (tmp_path / "train.py").write_text(examples_of(rule)[0])

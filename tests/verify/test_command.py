@@ -187,6 +187,7 @@ def test_a_fix_that_is_not_offered_is_an_error(folder, predicted):
     assert "no fix named `nonsense` can be applied to it; try find-unused-parameters, freeze" in str(targets)
 
 
+@pytest.mark.slow
 def test_under_torchrun_it_joins_the_job_and_reports_once(folder, predicted):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--no-python"]
     torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
@@ -233,6 +234,7 @@ def test_a_script_gets_its_own_ranks_and_each_group_its_own_audit(folder):
     assert (code, summary(target), target["observed"]["default"]["ranks"]) == (0, [("ok", "confirmed")], 3)
 
 
+@pytest.mark.slow
 def test_a_validation_that_capture_ran_whole_is_run_whole_again(folder):
     shutil.copy(ROOT / "fixtures/launches/evaluations.py", folder)
     code, targets = verify(folder, "run", "evaluations.py", "all_labels", steps=4)

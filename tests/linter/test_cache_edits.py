@@ -217,7 +217,7 @@ def test_random_edits_leave_the_cache_equal_to_a_fresh_run(project):
         for index, question in enumerate(QUESTIONS * 2)
     ]
     answers, kept, changed = by_target(check(project, *targets)[1]), 0, 0
-    for _ in range(2):
+    for _ in range(3):
         for path in chance.sample(PATHS, 3):
             edit_at_random(project, path, chance.choice)
         hits, report = check(project, *targets)

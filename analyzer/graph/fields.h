@@ -55,6 +55,7 @@ void fields(Is<World> auto &x, auto &&f) {
   f({"size"}, x.size); f({"ranks_per_node"}, x.ranks_per_node); f({"ranks"}, x.ranks);
   f({"longer_evaluations"}, x.longer_evaluations);
   f({"longest_whole_evaluation"}, x.longest_whole_evaluation);
+  f({"shortest_cut_evaluation"}, x.shortest_cut_evaluation);
 }
 void fields(Is<Coverage> auto &x, auto &&f) {
   f({"ended"}, x.ended); f({"epochs"}, x.epochs); f({"launch"}, x.launch); f({"launches"}, x.launches);

@@ -74,8 +74,10 @@ struct World {
   std::vector<int> ranks{0, 1};
   /// An evaluation of one of these lengths had a round more than others where it was cut short.
   std::vector<std::int64_t> longer_evaluations;
-  /// No evaluation of up to so many rounds was cut short, since the script raised after a cut.
+  /// No evaluation of up to so many rounds was cut short.
   std::int64_t longest_whole_evaluation = 0;
+  /// None was cut to fewer rounds.
+  std::int64_t shortest_cut_evaluation = 0;
 };
 
 /// How far a script was followed.

@@ -38,6 +38,7 @@ Json runJson(const RunPlan &run) {
           {"short_epochs", short_epochs},
           {"longer_evaluations", run.world.longer_evaluations},
           {"longest_whole_evaluation", run.world.longest_whole_evaluation},
+          {"shortest_cut_evaluation", run.world.shortest_cut_evaluation},
           {"kind", run.kind},
           {"setting", name(run.setting)},
           {"strategy", name(run.strategy)},

@@ -88,6 +88,20 @@ def test_an_error_that_a_whole_validation_has_too_is_reported_with_its_real_size
     assert "(1202) must match the size of tensor b (1201)" in str(report)
 
 
+@pytest.mark.parametrize(
+    ("data", "test", "expected"),
+    [
+        ("rows", "uneven_count", (2, "unknown")),
+        ("stream", "index", (1, "fails")),
+        pytest.param("stream", "count", (1, "fails"), marks=pytest.mark.slow),
+        ("stream", "none", (0, "ok")),
+    ],
+)
+def test_a_costly_validation_is_clean_only_if_its_counts_were_followed(data, test, expected, tmp_path):
+    code, report = run(LAUNCHES / "costly_evaluation.py", data, test, cwd=tmp_path)
+    assert (code, results(report)[0]) == expected
+
+
 LATE_EVALUATION = """
 import torch, torch.distributed as dist
 

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections import Counter
 
 from ddplint.explore.graph_writer import GraphWriter
-from ddplint.explore.protocol import Gap, GapKind, LoaderName, Record, Restart, Rounds
+from ddplint.explore.protocol import Gap, LoaderName, Record, Restart, Rounds
 from ddplint.observe.sites import Frame, Stack
 
 MAX_LONGER_EVALUATIONS = 4
 """Each costs a new start."""
 MAX_WHOLE_AFTER_ERROR, MAX_WHOLE_IN_DOUBT = 500_000, 100_000
 """The operators that a step may cost with its evaluations whole."""
+ROUNDS_IN_DOUBT = 8
+"""Enough to see whether a count rises steadily."""
 
 
 class CutEvaluations:
@@ -49,7 +51,7 @@ class CutEvaluations:
         )
         for name, step in self._before_error.items():
             if step <= last_step and not self._most_survived[name]:
-                self._note("budget", message, name)
+                self._give_up(message, name)
 
     def _keep_apart(self, records: list[Record]) -> None:
         """Cut to one length, loops that really differ would hide a hang."""
@@ -62,17 +64,22 @@ class CutEvaluations:
                 longest, longer = max(rounds).real, self._writer.layout.longer_evaluations
                 if longest not in longer and len(longer) < MAX_LONGER_EVALUATIONS:
                     raise Restart(longer_evaluations=(longest,))
-                self._note("budget", "this loop's length differs by rank, and was cut to one", name)
+                self._give_up("this loop's length differs by rank, and was cut to one", name)
 
     def _settle_doubts(self, record: Record) -> None:
         for name in record.progress.doubted_cuts:
             if (rounds := record.progress.evaluations.get(name)) and rounds.kept < self._most_survived[name]:
                 continue  # Before the epochs were shortened, it kept more rounds, which told more.
             _run_whole_within(MAX_WHOLE_IN_DOUBT, record)
-            self._note("not_reached", "a test of a count may single out batches that were left out", name)
+            is_short = not rounds or rounds.kept < ROUNDS_IN_DOUBT
+            if is_short and not self._writer.layout.shortest_cut_evaluation:
+                raise Restart(shortest_cut_evaluation=ROUNDS_IN_DOUBT)
+            self._give_up("a test of a count may single out batches that are too costly to run", name)
 
-    def _note(self, kind: GapKind, message: str, name: LoaderName) -> None:
-        self._writer.note(Gap(kind, f"{message}; check with a smaller sample", Stack((Frame(*name[:2]),))))
+    def _give_up(self, message: str, name: LoaderName) -> None:
+        self._writer.note(
+            Gap("budget", f"{message}; check with a smaller sample", Stack((Frame(*name[:2]),)))
+        )
 
 
 def _cuts_of(record: Record) -> dict[LoaderName, Rounds]:

@@ -49,6 +49,8 @@ class Layout:
     """An evaluation of one of these lengths gets a round more when it is cut, to tell it from another."""
     longest_whole_evaluation: int = 0
     """None of up to so many rounds is cut."""
+    shortest_cut_evaluation: int = 0
+    """None is cut to fewer rounds."""
 
     @property
     def is_alone(self) -> bool:
@@ -69,6 +71,7 @@ class Restart(Exception):
     replays: bool = True
     longer_evaluations: tuple[int, ...] = ()
     longest_whole_evaluation: int = 0
+    shortest_cut_evaluation: int = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Restart, astuple(self)

@@ -88,7 +88,8 @@ def _widened(layout: Layout, restart: Restart) -> Layout:
     replays = layout.replays and restart.replays
     longer = layout.longer_evaluations + restart.longer_evaluations
     longest_whole = max(layout.longest_whole_evaluation, restart.longest_whole_evaluation)
-    return Layout(size, layout.ranks_per_node, ranks, by_hand, replays, longer, longest_whole)
+    shortest_cut = max(layout.shortest_cut_evaluation, restart.shortest_cut_evaluation)
+    return Layout(size, layout.ranks_per_node, ranks, by_hand, replays, longer, longest_whole, shortest_cut)
 
 
 class _Passes:

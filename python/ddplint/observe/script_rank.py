@@ -69,6 +69,7 @@ class RecordedScript(ScriptProcess):
         self.program.loaders.shortening = result.shortening
         self.program.loaders.evaluations.longer = result.layout.longer_evaluations
         self.program.loaders.evaluations.longest_whole = result.layout.longest_whole_evaluation
+        self.program.loaders.evaluations.shortest_cut = result.layout.shortest_cut_evaluation
         self.seed_as(result.layout.ranks[result.position])
         return result
 

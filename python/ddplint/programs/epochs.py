@@ -141,7 +141,7 @@ class Epoch:
 
     def left_out(self, start: int = 0) -> range:
         """The numbers of the rounds after the cut, if the first had that number."""
-        return range(start + (self._stop_at or 0), start + (self.real or 0))
+        return range(start + (self._stop_at or 0), start + (self.real or evaluations.ROUNDS_IF_UNCOUNTED))
 
     @property
     def stands_in(self) -> Callable[[bool, float], bool]:

@@ -3,6 +3,7 @@
 Each rank decides alone. It keeps its length modulo a small number, so ranks that differ mostly still do.
 Where they do not, the explorer starts them again with one of the lengths among `longer`.
 Where the script raises after a cut, or the cut is in doubt, it gives a `longest_whole` that covers the loop.
+If that is too costly, a doubt may still be settled by a `shortest_cut` of more rounds.
 """
 
 from __future__ import annotations
@@ -20,12 +21,14 @@ KEPT, KEPT_IN_SHORT_EPOCH = 8, 2
 RESIDUES, RESIDUES_IN_SHORT_EPOCH = 8, 4
 MAX_PASSED_OVER = 10_000
 """Batches. A sampler takes too long to list more."""
+ROUNDS_IF_UNCOUNTED = 10_000
+"""What a stream that is too long to count is taken to have."""
 
 
 class Evaluations:
     def __init__(self) -> None:
         self.longer: tuple[int, ...] = ()
-        self.longest_whole = 0
+        self.longest_whole = self.shortest_cut = 0
         self._rounds: dict[LoaderName, Rounds] = {}
         self._read_whole: set[LoaderName] = set()
         self._tests: dict[LoaderName, set[tuple[bool, float]]] = collections.defaultdict(set)
@@ -34,7 +37,7 @@ class Evaluations:
     def kept(self, real: int, least: int, residues: int) -> int:
         if real <= self.longest_whole:
             return real
-        return min(real, least + real % residues + (real in self.longer))
+        return min(real, max(least, self.shortest_cut) + real % residues + (real in self.longer))
 
     def in_short_epoch(self, real: int) -> int:
         return self.kept(real, KEPT_IN_SHORT_EPOCH, RESIDUES_IN_SHORT_EPOCH)

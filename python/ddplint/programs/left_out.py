@@ -51,13 +51,12 @@ class LeftOutRounds:
         if type(operand) is not int or not (found := self._follow(operand, depth=2)):
             return operand
         loop, count = found
-        if not count.is_steady or count.rises < EQUAL_RISES_OF_COUNT or loop.real is None:
+        if not count.is_steady or count.rises < EQUAL_RISES_OF_COUNT:
             return watched(operand, Watch(on_threshold=functools.partial(_doubt_above, loop, operand)))
         missing = max(count.at(loop.served) - operand, 0)  # The last batch may be smaller than the others.
-        values = [
-            *range(count.at(loop.left_out().start), count.at(loop.real), count.rate),
-            count.at(loop.real) - missing,
-        ]
+        rounds = loop.left_out()
+        first, last = count.at(rounds.start), count.at(rounds.stop)
+        values = [*range(first, last, count.rate), last - missing]
         return watched(operand, Watch(stands_for=values, stands_in=loop.stands_in))
 
     def passes_multiple(self, number: int, period: int) -> bool:

@@ -35,6 +35,7 @@ class Run:
     short_epochs: list[dict[str, Any]] = field(default_factory=list)
     longer_evaluations: list[int] = field(default_factory=list)
     longest_whole_evaluation: int = 0
+    shortest_cut_evaluation: int = 0
     compiles: bool = False
     expects_graph_break: bool = False
     timed: bool = False

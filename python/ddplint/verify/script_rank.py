@@ -41,6 +41,7 @@ class AuditedScript(ScriptProcess):
             program.loaders.shortening[tuple(each["loader"])] = short
         program.loaders.evaluations.longer = tuple(rank.run.longer_evaluations)
         program.loaders.evaluations.longest_whole = rank.run.longest_whole_evaluation
+        program.loaders.evaluations.shortest_cut = rank.run.shortest_cut_evaluation
         if program.loaders.shortening:
             program.loaders.install()
         self._own_flags: dict[str, bool] | None = None

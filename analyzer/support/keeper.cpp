@@ -27,6 +27,8 @@ constexpr int kSignalBase = 128;
 constexpr timespec kPollInterval{.tv_nsec = 100'000'000};
 /// For a program that was asked to stop: a compiler, for one, then removes its temporary files.
 constexpr std::chrono::seconds kGrace(1);
+/// It comes when ddplint's main thread ends. `getppid` changes only once its other threads have.
+constexpr int kParentDeathSignal = SIGUSR2;
 
 [[noreturn]] void failToStart(const Launch &launch) {
   writeAll(launch.failure, std::strerror(errno));
@@ -65,8 +67,9 @@ public:
     sigemptyset(&awaited);
     sigaddset(&awaited, SIGCHLD);
     sigaddset(&awaited, SIGTERM);
+    sigaddset(&awaited, kParentDeathSignal);
     sigprocmask(SIG_BLOCK, &awaited, nullptr);
-    prctl(PR_SET_PDEATHSIG, SIGTERM);
+    prctl(PR_SET_PDEATHSIG, kParentDeathSignal);
     if (!isOrphan()) {
       start();
       watch(awaited);
@@ -74,14 +77,21 @@ public:
     descendants_.killAll();
     // If ddplint is killed before it asks for the result, nothing else would clean up after it.
     while (!is_stopped_ && !isOrphan() && launch_.limits.is_waiting())
-      is_stopped_ = sigtimedwait(&awaited, nullptr, &kPollInterval) == SIGTERM;
+      is_stopped_ = waitForStop(awaited);
     if (isOrphan())
       Cleanup::runAll();
     return status_.value_or(kSignalBase + SIGKILL);
   }
 
 private:
-  bool isOrphan() const { return getppid() != launch_.parent; }
+  bool isOrphan() const { return has_lost_parent_ || getppid() != launch_.parent; }
+
+  /// Waits one interval at most. Returns whether ddplint has asked to stop, or has died.
+  bool waitForStop(const sigset_t &awaited) {
+    const int number = sigtimedwait(&awaited, nullptr, &kPollInterval);
+    has_lost_parent_ |= number == kParentDeathSignal;
+    return number == SIGTERM || number == kParentDeathSignal;
+  }
 
   void start() {
     // Away from the terminal: Ctrl-C reaches only ddplint, and a prompt fails and does not wait.
@@ -100,7 +110,7 @@ private:
     Clock::time_point began = Clock::now();
     Clock::time_point checked = began, last_chance = Clock::time_point::max();
     while (!reap() && Clock::now() < last_chance) {
-      if (sigtimedwait(&awaited, nullptr, &kPollInterval) == SIGTERM) {
+      if (waitForStop(awaited)) {
         is_stopped_ = true;
         kill(program_, SIGTERM);
         last_chance = std::min(last_chance, Clock::now() + kGrace);
@@ -161,6 +171,7 @@ private:
   pid_t program_ = 0;
   pid_t victim_ = 0;
   bool is_stopped_ = false;
+  bool has_lost_parent_ = false;
   std::optional<int> status_;
 };
 

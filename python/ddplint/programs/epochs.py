@@ -141,7 +141,8 @@ class Epoch:
 
     def left_out(self, start: int = 0) -> range:
         """The numbers of the rounds after the cut, if the first had that number."""
-        return range(start + (self._stop_at or 0), start + (self.real or evaluations.ROUNDS_IF_UNCOUNTED))
+        # A stream that is too long to count is taken to end where the counting did.
+        return range(start + (self._stop_at or 0), start + (self.real or batches.MAX_COUNTED))
 
     @property
     def stands_in(self) -> Callable[[bool, float], bool]:

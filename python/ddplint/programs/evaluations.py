@@ -21,8 +21,6 @@ KEPT, KEPT_IN_SHORT_EPOCH = 8, 2
 RESIDUES, RESIDUES_IN_SHORT_EPOCH = 8, 4
 MAX_PASSED_OVER = 10_000
 """Batches. A sampler takes too long to list more."""
-ROUNDS_IF_UNCOUNTED = 10_000
-"""What a stream that is too long to count is taken to have."""
 
 
 class Evaluations:

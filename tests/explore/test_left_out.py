@@ -63,6 +63,11 @@ def test_a_cut_is_in_doubt_where_its_last_round_cannot_answer_for_the_others(tes
     assert evaluate(test, values, 300)[1] == is_doubted
 
 
+@pytest.mark.parametrize(("limit", "expected"), [(1000, (True, False)), (1_000_000, (False, True))])
+def test_a_limit_past_the_counted_part_of_a_stream_puts_its_cut_in_doubt(limit, expected):
+    assert evaluate(lambda hooks, seen: hooks.compared(seen) > limit, [4, 8, 12, 16], None) == expected
+
+
 def test_a_buffer_that_is_drained_in_the_last_round_is_seen_to_be_empty():
     def drain(hooks, rows):
         return [hooks.compared(each) >= 100 for each in (rows, 0)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import CodeType
 from typing import Any
 
@@ -57,7 +57,10 @@ class LeftOutRounds:
         rounds = loop.left_out()
         first, last = count.at(rounds.start), count.at(rounds.stop)
         values = [*range(first, last, count.rate), last - missing]
-        return watched(operand, Watch(stands_for=values, stands_in=loop.stands_in))
+        watch = Watch(stands_for=values, stands_in=loop.stands_in)
+        if loop.real is None:  # The stream may go on past where the counting ended.
+            watch = replace(watch, on_threshold=functools.partial(_doubt_above, loop, last))
+        return watched(operand, watch)
 
     def passes_multiple(self, number: int, period: int) -> bool:
         """So `if seen % 1000 == 0` is taken once. A shorter period has had its turn."""

@@ -103,14 +103,20 @@ std::string noteOfName(int socket, const Bypass &bypass) {
   return bypass.view + "/made/" + linkAt(nameOf(socket));
 }
 
+/// The name of the file that holds the code at `caller`; empty if there is none.
+std::string_view libraryOf(void *caller) {
+  Dl_info library{};
+  const std::string_view path = dladdr(caller, &library) != 0 ? library.dli_fname : "";
+  return path.substr(path.rfind('/') + 1);
+}
+
 /// Whether the code at `caller` is in one of the libraries by which real ranks talk to each other.
 bool isTrusted(void *caller) {
   const Bypass bypass;
   const std::string lines = textOf(bypass.view + "/trusted");
-  Dl_info library{};
-  if (lines.empty() || dladdr(caller, &library) == 0)
+  if (lines.empty())
     return false;
-  const std::string_view path = library.dli_fname, name = path.substr(path.rfind('/') + 1);
+  const std::string_view name = libraryOf(caller);
   for (std::size_t start = 0, end = 0; (end = lines.find('\n', start)) != std::string::npos;
        start = end + 1)
     if (name.starts_with(lines.substr(start, end - start)))
@@ -177,6 +183,9 @@ REPLACE(int, listen, int socket, int backlog) {
   const int result = ORIGINAL(listen)(socket, backlog);
   if (result == 0)
     noteOwnAddress(socket);
+  // Torch listens only for other ranks.
+  if (folder() != nullptr && libraryOf(__builtin_return_address(0)).starts_with("libtorch"))
+    noteLaunch();
   return result;
 }
 

@@ -16,6 +16,8 @@ namespace {
 using PathBuffer = std::array<char, PATH_MAX>;
 
 thread_local bool bypassing = false;
+/// A fork keeps it, and a new program does not.
+bool is_observed = false;
 
 // Also run as the library loads, before the program can clear its environment. It must not
 // allocate, since an allocator that is starting up may get here.
@@ -56,6 +58,14 @@ bool wasMade(const std::string &what) {
   return access(markerOfMade(bypass, what).c_str(), F_OK) == 0;
 }
 
+void noteLaunch() {
+  if (is_observed)
+    return;
+  const Bypass bypass;
+  const std::string marker = bypass.view + "/launch-" + std::to_string(getpid());
+  close(open(marker.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, S_IRWXU));
+}
+
 std::string textOf(const std::string &path) {
   PathBuffer text;
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
@@ -89,6 +99,8 @@ int ddplint_sandbox_bypass(int off) { return static_cast<int>(std::exchange(bypa
 void ddplint_sandbox_enter(const char *view) { std::strncpy(currentView(), view, PATH_MAX - 1); }
 
 const char *ddplint_sandbox_view() { return currentView(); }
+
+void ddplint_sandbox_observe() { is_observed = true; }
 }
 #pragma GCC visibility pop
 

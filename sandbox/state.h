@@ -12,6 +12,7 @@
 //   VIEW/changes       grows by a byte with each change to those two
 //   VIEW/made/         a marker for each port, socket name and System V key that the job made
 //   VIEW/trusted       a line for each library that may connect anywhere: how its file name starts
+//   VIEW/launch-PID    a marker for each process that waited for ranks with no observer in it
 #pragma once
 
 #include <string>
@@ -40,6 +41,9 @@ private:
 /// Notes that the job made the port, socket name or key that `what` describes.
 void noteMade(const std::string &what);
 bool wasMade(const std::string &what);
+
+/// Notes that this process takes part in a launch, unless ddplint's Python observes it.
+void noteLaunch();
 
 /// The start of a small file; empty if it cannot be read.
 std::string textOf(const std::string &path);

@@ -20,6 +20,10 @@ NO_DDP = (
     "no DistributedDataParallel was built and no process group was joined, so there is nothing to check; "
     "a framework does so only if it is launched with several processes and a distributed strategy"
 )
+_UNOBSERVED = (
+    "the command started ranks that ddplint could not follow; start them from a file, with torchrun or "
+    "torch.multiprocessing.spawn, and neither clear Python's environment nor pass it -I or -E"
+)
 _POLL_SECONDS = 0.02
 _SECONDS_FOR_WORKERS = 2
 """A command may start its workers and return. They have this long to show up."""
@@ -65,6 +69,8 @@ def _capture(command: list[str], gpus: int, hollow: bool, overlay: str, deadline
     for file in map(settings.file, (".error", ".idle")):
         if file.exists():
             raise JobError(file.read_text(errors="replace"))
+    if sandbox.has_unobserved_launch():
+        raise JobError(_UNOBSERVED)
     if (status := process.returncode) is None or (not status and time.monotonic() > settings.deadline):
         raise JobError("the script did not start to train in time; --timeout sets the limit")
     raise JobError(f"before it trained, the command {processes.describe_exit(status)}" if status else NO_DDP)
@@ -113,6 +119,8 @@ def _with_what_followed(settings: Settings, status: int | None) -> str:
     if settings.file(".claimed").exists() and error.exists():
         reason = error.read_text(errors="replace").partition("\n")[0]
         gap = {"kind": "raised", "message": f"the command's next launch was not checked: {reason}"}
+    elif sandbox.has_unobserved_launch():
+        gap = {"kind": "stopped", "message": _UNOBSERVED}
     elif status != 0 and not settings.file(".done").exists():
         end = "was left running" if status is None else processes.describe_exit(status)
         message = f"after this launch the command {end}, so any later one was missed; check each by itself"

@@ -53,6 +53,17 @@ def trust(libraries: Iterable[str]) -> None:
         file.writelines(f"{name}\n" for name in libraries)
 
 
+def note_observed() -> None:
+    """What this process and its forks launch is checked."""
+    _library.ddplint_sandbox_observe()
+    if "TORCHELASTIC_RUN_ID" in os.environ:  # So is a launch of torchrun's, as long as its ranks are.
+        (view() / f"launch-{os.getppid()}").unlink(missing_ok=True)
+
+
+def has_unobserved_launch() -> bool:
+    return any(view().glob("launch-*"))
+
+
 def is_transient(path: str) -> bool:
     """Whether the job made this file, which the user therefore cannot open."""
     with bypassed():

@@ -11,7 +11,7 @@ import importlib.util
 import pkgutil
 import sys
 
-from ddplint.host import overlay
+from ddplint.host import overlay, sandbox
 from ddplint.host.dependencies import script as dependencies
 from ddplint.host.requirements import why_unusable
 from ddplint.programs import head_start
@@ -38,6 +38,7 @@ def main() -> None:
         settings.file(".error").unlink(missing_ok=True)
         return
 
+    sandbox.note_observed()
     gc.set_threshold(100_000)  # The libraries make millions of objects on import, and hardly any garbage.
     try:
         process = pkgutil.resolve_name(settings.process_class)(settings)

@@ -5,7 +5,7 @@ import dis
 
 import pytest
 
-from ddplint.programs import instrument
+from ddplint.programs import count_syntax, instrument
 
 SOURCE = b"""
 def main(rank):
@@ -49,9 +49,25 @@ def test_results_and_lines_stay_the_same(rank):
         ("n = len(rows)", "n <= limit", 0),
         ("n += 1", "n == 'five'", 0),
         ("for x in rows:", "    len(meter.values) > meter.count", 2),
+        ("for x in rows:", "    len(results) > meter.total() > totals['n']", 3),
+        ("for x in rows:", "    len(x) > x.item() > x['n']", 0),
+        ("for x in rows:", "    n = 2 * meter.count; n > 5", 1),
+        ("for x in rows:", "    n = x.length; n = n; n > 5", 0),
         ("meter.add(1)", "meter.count > 5", 0),
     ],
 )
 def test_only_a_comparison_of_what_may_grow_is_hooked(statement, test, hooked):
     code = instrument.compile_with_hooks(f"{statement}\n{test}".encode(), "train.py")
     assert sum(each.argval == "compared" for each in dis.get_instructions(code)) == hooked
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        (b"self.n += 1; self.n > 5", True),
+        (b"self.rows.append(1); 5 <= len(self.rows)", True),
+        (b"self.n += 1; self.limit > 5", False),
+    ],
+)
+def test_a_file_that_tests_a_count_of_its_own_is_known(source, expected):
+    assert count_syntax.tests_own_count(source) == expected

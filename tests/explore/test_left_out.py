@@ -1,11 +1,12 @@
 """Which of the script's numbers answer for the rounds of an evaluation that were left out."""
 
+import sys
 import weakref
 from types import SimpleNamespace
 
 import pytest
 
-from ddplint.programs.epochs import Epoch
+from ddplint.programs.epochs import Epoch, _standing_for_rest
 from ddplint.programs.evaluations import Evaluations
 from ddplint.programs.landmarks import Landmarks
 from ddplint.programs.left_out import LeftOutRounds
@@ -17,7 +18,10 @@ def evaluate(test, values, real):
     loop = Epoch(loaders, ("train.py", 1, "rows"), real, iter(values), "loader")
     loop.is_evaluation, loop._stop_at = True, len(values)
     rounds = LeftOutRounds(lambda: loop)
-    hooks = SimpleNamespace(loop=loop, compared=rounds.compared, remainder=Landmarks(rounds).remainder)
+    marks = Landmarks(rounds)
+    hooks = SimpleNamespace(
+        loop=loop, compared=rounds.compared, remainder=marks.remainder, contains=marks.contains
+    )
     for loop.served, value in enumerate(values, 1):
         outcome = test(hooks, value)
     return outcome, bool(loaders.evaluations.take()[1])
@@ -66,6 +70,35 @@ def test_a_cut_is_in_doubt_where_its_last_round_cannot_answer_for_the_others(tes
 @pytest.mark.parametrize(("limit", "expected"), [(1000, (True, False)), (1_000_000, (False, True))])
 def test_a_limit_past_the_counted_part_of_a_stream_puts_its_cut_in_doubt(limit, expected):
     assert evaluate(lambda hooks, seen: hooks.compared(seen) > limit, [4, 8, 12, 16], None) == expected
+
+
+def index(hooks):
+    return _standing_for_rest(hooks.loop, 0, hooks.loop.served - 1, None)[0]
+
+
+@pytest.mark.parametrize(
+    ("test", "is_doubted"),
+    [
+        (lambda hooks, _: index(hooks) == 15_000, True),
+        (lambda hooks, _: index(hooks) >= 50_000, True),
+        (lambda hooks, _: (index(hooks) + 1) % 20_000 == 0, True),
+        (lambda hooks, _: hooks.contains(index(hooks), {15_000}), True),
+        (lambda hooks, seen: hooks.remainder(seen, 100_000) == 0, True),
+        (lambda hooks, seen: hooks.remainder(seen + 1, 100_000) == 0, False),
+        (lambda hooks, _: index(hooks) * 64 / 1e6 is None, False),
+        (lambda hooks, _: index(hooks) >= 10**9, False),
+        (lambda hooks, seen: hooks.compared(seen) >= sys.maxsize, False),
+    ],
+)
+def test_a_round_past_the_counted_part_is_doubted_only_where_a_stream_may_reach_it(test, is_doubted):
+    assert evaluate(test, [4, 8, 12, 16], None) == (False, is_doubted)
+    assert evaluate(test, [4, 8, 12, 16], 300) == (False, False)
+
+
+@pytest.mark.parametrize("container", [{50, 60}, {50: "cat"}, (50,), range(50, 60)])
+@pytest.mark.parametrize(("real", "is_met"), [(300, True), (40, False)])
+def test_an_index_is_found_in_any_container_that_a_round_left_out_is_in(container, real, is_met):
+    assert in_last_round(lambda hooks, _: hooks.contains(index(hooks), container), [1] * 4, real) == is_met
 
 
 def test_a_buffer_that_is_drained_in_the_last_round_is_seen_to_be_empty():

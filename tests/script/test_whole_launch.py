@@ -94,6 +94,10 @@ def test_an_error_that_a_whole_validation_has_too_is_reported_with_its_real_size
         ("rows", "uneven_count", (2, "unknown")),
         ("stream", "index", (1, "fails")),
         pytest.param("stream", "count", (1, "fails"), marks=pytest.mark.slow),
+        ("stream", "late_index", (2, "unknown")),
+        pytest.param("rows", "listed_index", (1, "fails"), marks=pytest.mark.slow),
+        pytest.param("rows", "meter_total", (1, "fails"), marks=pytest.mark.slow),
+        ("rows", "meter_full", (1, "fails")),
         ("stream", "none", (0, "ok")),
     ],
 )
@@ -277,6 +281,36 @@ def test_a_command_that_breaks_off_between_two_launches_is_not_clean(tmp_path):
     command = "torchrun train.py first && false && torchrun train.py second"
     code, report = run("--", "sh", "-c", command, cwd=tmp_path)
     assert (code, results(report)[0]) == (2, "unknown")
+
+
+ONE_RANK = """
+import torch.distributed as dist
+dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+"""
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "torchrun train.py first && python -I other.py",
+        pytest.param("python - < other.py && torchrun train.py first", marks=pytest.mark.slow),
+        pytest.param('env -i "$(command -v python)" other.py', marks=pytest.mark.slow),
+    ],
+)
+def test_a_launch_that_cannot_be_followed_is_not_clean(command, tmp_path):
+    (tmp_path / "train.py").write_text(TWO_PHASES)
+    (tmp_path / "other.py").write_text(ONE_RANK)
+    code, report = run("--", "sh", "-c", command, cwd=tmp_path)
+    assert code == 2
+    assert "could not follow" in str(report)
+
+
+@pytest.mark.slow
+def test_ranks_are_followed_though_their_torchrun_is_not(tmp_path):
+    (tmp_path / "train.py").write_text(TWO_PHASES)
+    command = "python", "-I", "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"
+    code, report = run("--", *command, "train.py", "first", cwd=tmp_path)
+    assert (code, results(report)[0]) == (0, "ok")
 
 
 QUEUE = """

@@ -8,7 +8,8 @@ import functools
 import itertools
 import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -144,10 +145,14 @@ class Epoch:
         # A stream that is too long to count is taken to end where the counting did.
         return range(start + (self._stop_at or 0), start + (self.real or batches.MAX_COUNTED))
 
-    @property
-    def stands_in(self) -> Callable[[bool, float], bool]:
-        """For a `Watch`. The script may keep that, so it must not keep this evaluation open."""
-        return functools.partial(self._loaders.evaluations.note_test, self.name, self.is_in_last_round)
+    def answering_for(self, values: Sequence[int]) -> Watch:
+        """For a number with these values in the rounds left out. A script may keep it, so it has no epoch."""
+        cuts = self._loaders.evaluations
+        stands_in = functools.partial(cuts.note_test, self.name, self.is_in_last_round)
+        watch = Watch(stands_for=values, stands_in=stands_in)
+        if self.real is None:
+            return replace(watch, on_later=functools.partial(cuts.note_later_test, self.name, values[-1]))
+        return watch
 
     def doubt_cut(self) -> None:
         self._loaders.evaluations.doubt(self.name)
@@ -245,7 +250,7 @@ class Epoch:
 
 def _standing_for_rest(loader: Epoch, start: int, index: int, batch: Any) -> tuple[int, Any]:
     """So `if (index + 1) % 100 == 0` is taken once, even in an evaluation that is cut to 8 batches."""
-    watch = Watch(counts=True, gives_way=True, stands_for=loader.left_out(start), stands_in=loader.stands_in)
+    watch = replace(loader.answering_for(loader.left_out(start)), counts=True, gives_way=True)
     return watched(index, watch), batch
 
 

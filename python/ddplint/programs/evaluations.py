@@ -21,6 +21,8 @@ KEPT, KEPT_IN_SHORT_EPOCH = 8, 2
 RESIDUES, RESIDUES_IN_SHORT_EPOCH = 8, 4
 MAX_PASSED_OVER = 10_000
 """Batches. A sampler takes too long to list more."""
+MAX_TIMES_COUNTED = 1000
+"""No evaluation is so much longer than its counted part. A limit such as 10**9 means that there is none."""
 
 
 class Evaluations:
@@ -62,6 +64,11 @@ class Evaluations:
         if len(tests) > 1 and any(is_limit for is_limit, _ in tests):
             self.doubt(name)
         return is_last_round
+
+    def note_later_test(self, name: LoaderName, last_counted: int, number: float) -> None:
+        """A stream may go on past where the counting ended."""
+        if number <= last_counted * MAX_TIMES_COUNTED:
+            self.doubt(name)
 
     def doubt(self, name: LoaderName) -> None:
         self._doubted[name] = None

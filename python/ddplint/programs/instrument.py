@@ -19,6 +19,7 @@ from typing import Any
 
 from ddplint.observe.sites import is_user_code
 from ddplint.patches import registry
+from ddplint.programs.count_syntax import growing_names, may_be_count, name_of, tests_own_count
 
 _NAME = "__ddplint__"
 _RANK = r"rank(?![a-z])|process_index"
@@ -26,8 +27,6 @@ _ROLE = rf"{_RANK}|(?<![a-z])(main|master|chief|primary|leader|global_zero)(?![a
 _ABOUT_TRAINING = re.compile(rb"backward|optim|rank|epoch|step", re.IGNORECASE)
 """Other files are left alone, since walking a syntax tree is slow."""
 _WORTH_A_LOOK = re.compile(rf"\bin\b|%|[<>]|[=!]=|now\(|{_ROLE}".encode(), re.IGNORECASE)
-_GROWS = re.compile(rb"""\b(\w+)(?:["']\])?(?: *\+=|\.append\(|\.extend\(| *= *(?:\w+\.)*\1 *\+)""")
-"""What the file adds to may be a count. A hook in each comparison would slow its inner loops down."""
 _READS_BYTECODE = re.compile("jit|numba|vectorize")
 _NUMBER_TESTS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Eq, ast.NotEq)
 
@@ -91,19 +90,21 @@ def _instrumented(code: CodeType) -> CodeType:
     with io.open_code(file) as stream:
         source = stream.read()
     _sources.append(source)
-    return compile_with_hooks(source, file) if _ABOUT_TRAINING.search(source) else code
+    is_relevant = _ABOUT_TRAINING.search(source) or tests_own_count(source)
+    return compile_with_hooks(source, file) if is_relevant else code
 
 
 def compile_with_hooks(source: bytes, file: str) -> CodeType:
     lines = [number for number, line in enumerate(source.splitlines(), 1) if _WORTH_A_LOOK.search(line)]
-    growing = {name.decode() for name in _GROWS.findall(source)}
+    growing = growing_names(source)
     return compile(_AddHooks(lines, growing).visit(ast.parse(source, file)), file, "exec", dont_inherit=True)
 
 
 class _AddHooks(ast.NodeTransformer):
     def __init__(self, lines: list[int], growing: set[str]) -> None:
         self._lines, self._growing = lines, growing
-        self._function, self._loop_depth = "", 0
+        self._function = ""
+        self._loops: list[ast.For] = []
 
     def visit(self, node: ast.AST) -> Any:
         if isinstance(node, (ast.stmt, ast.expr)):
@@ -121,9 +122,9 @@ class _AddHooks(ast.NodeTransformer):
         return node
 
     def visit_For(self, node: ast.For) -> ast.AST:
-        self._loop_depth += 1
+        self._loops.append(node)
         self.generic_visit(node)
-        self._loop_depth -= 1
+        self._loops.pop()
         if self._function != "forward":
             match node.iter:
                 case ast.Call(ast.Name("enumerate"), [first, *_] as arguments) if (
@@ -144,8 +145,9 @@ class _AddHooks(ast.NodeTransformer):
         node.left, *node.comparators = map(_with_ranks, (node.left, *node.comparators))
         self.generic_visit(node)
         if self._function != "forward" and _may_compare_numbers(node):
+            loop = self._loops[-1] if self._loops else None
             node.left, *node.comparators = (
-                _call("compared", each, each) if self._may_be_count(each) else each
+                _call("compared", each, each) if may_be_count(each, self._growing, loop) else each
                 for each in (node.left, *node.comparators)
             )
         if len(node.ops) > 1 or not isinstance(node.ops[0], (ast.In, ast.NotIn)) or _is_literal(node.left):
@@ -154,21 +156,11 @@ class _AddHooks(ast.NodeTransformer):
         is_negated = isinstance(node.ops[0], ast.NotIn)
         return ast.copy_location(ast.UnaryOp(ast.Not(), found), node) if is_negated else found
 
-    def _may_be_count(self, operand: ast.expr) -> bool:
-        match operand:
-            case ast.BinOp(left, _, right):
-                return self._may_be_count(left) or self._may_be_count(right)
-            case ast.Call(ast.Name("len"), [inner]):
-                return self._may_be_count(inner)
-            case ast.Attribute() if self._loop_depth:  # Another file may add to it, as to a meter's.
-                return True
-        return _name_of(operand) in self._growing
-
     def visit_Assign(self, node: ast.Assign) -> ast.AST:
-        value, name = node.value, _name_of(node.targets[0])
+        value, name = node.value, name_of(node.targets[0])
         if not (name and isinstance(value, ast.BinOp) and isinstance(value.op, ast.Mod)):
             return self.generic_visit(node)
-        if name not in map(_name_of, ast.walk(value.left)):
+        if name not in map(name_of, ast.walk(value.left)):
             return self.generic_visit(node)
         node.value = _call("wrapped", value, self.visit(value.left), self.visit(value.right), name)
         return node
@@ -180,19 +172,19 @@ class _AddHooks(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
-        return _call("moment", node, node) if _name_of(node) in ("now", "utcnow") else node
+        return _call("moment", node, node) if name_of(node) in ("now", "utcnow") else node
 
 
 def names_role(expression: ast.expr) -> bool:
     """Whether it mentions a rank, or a role such as that of the main process."""
-    return any(re.search(_ROLE, _name_of(part), re.IGNORECASE) for part in ast.walk(expression))
+    return any(re.search(_ROLE, name_of(part), re.IGNORECASE) for part in ast.walk(expression))
 
 
 def _with_ranks(operand: ast.expr) -> ast.expr:
     """Only through arithmetic, so that what the hook returns never outlives the comparison."""
     if isinstance(operand, ast.BinOp):
         operand.left, operand.right = _with_ranks(operand.left), _with_ranks(operand.right)
-    elif re.search(_RANK, name := _name_of(operand).lower()):
+    elif re.search(_RANK, name := name_of(operand).lower()):
         return _call("rank", operand, operand, name)
     return operand
 
@@ -202,16 +194,6 @@ def _may_compare_numbers(node: ast.Compare) -> bool:
     return all(isinstance(each, _NUMBER_TESTS) for each in node.ops) and all(
         isinstance(each, (int, float)) for each in constants
     )
-
-
-def _name_of(node: ast.AST) -> str:
-    """The last name in `rank`, `args.rank`, `get_rank()` or `int(os.environ["RANK"])`."""
-    match node:
-        case ast.Name(name) | ast.Attribute(_, name) | ast.Subscript(_, ast.Constant(str(name))):
-            return name
-        case ast.Call(ast.Name("int"), [inner]) | ast.Call(inner):
-            return _name_of(inner)
-    return ""
 
 
 def _is_literal(node: ast.expr) -> bool:

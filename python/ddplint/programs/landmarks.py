@@ -51,6 +51,9 @@ class Landmarks:
                 if isinstance(item, WatchedInt) and item.watch.counts:
                     for number in numbers:
                         item.watch.report(number)
+                # A set or a dictionary goes by the hash, and would not ask it.
+                if isinstance(item, WatchedInt) and item.watch.stands_for and item in numbers:
+                    return True
             if isinstance(container, range):
                 return int(item) in container  # A watched one would be compared with each member.
         return item in container

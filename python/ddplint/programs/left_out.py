@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import math
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from types import CodeType
 from typing import Any
 
@@ -57,10 +58,7 @@ class LeftOutRounds:
         rounds = loop.left_out()
         first, last = count.at(rounds.start), count.at(rounds.stop)
         values = [*range(first, last, count.rate), last - missing]
-        watch = Watch(stands_for=values, stands_in=loop.stands_in)
-        if loop.real is None:  # The stream may go on past where the counting ended.
-            watch = replace(watch, on_threshold=functools.partial(_doubt_above, loop, last))
-        return watched(operand, watch)
+        return watched(operand, loop.answering_for(values))
 
     def passes_multiple(self, number: int, period: int) -> bool:
         """So `if seen % 1000 == 0` is taken once. A shorter period has had its turn."""
@@ -72,8 +70,13 @@ class LeftOutRounds:
             return False
         if period <= count.rate * loop.served:
             return False
-        is_met = any(count.at(each) % period == 0 for each in loop.left_out(1)[:period])
-        return is_met and loop.stands_in(False, period)
+        rounds = loop.left_out(1)
+        watch = loop.answering_for([count.at(rounds.stop)])
+        if any(count.at(each) % period == 0 for each in rounds[:period]):
+            return watch.stands_in(False, period)
+        if count.value % math.gcd(count.rate, period) == 0:  # Otherwise it steps over every multiple.
+            watch.on_later(math.lcm(count.rate, period))
+        return False
 
     def _follow(self, value: int, depth: int) -> tuple[Epoch, _Count] | None:
         """Only near the cut, and for a value that has only risen. The script is `depth` calls up."""

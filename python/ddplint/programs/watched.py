@@ -41,12 +41,16 @@ class Watch:
     """Values of the source that were left out, and for which it answers the tests that they would change."""
     stands_in: Callable[[bool, float], bool] = lambda is_limit, source: True
     """Gets each such test, and says whether to answer for them."""
+    on_later: Callable[[float], None] = _ignore
+    """Gets each threshold that lies beyond those values."""
 
     def answering(self, test: str, own: float, other: float) -> float:
         """The value with which to answer a comparison."""
         if not (self.stands_for and self.scale):
             return own
         source = (other - self.offset) / self.scale
+        if source > self.stands_for[-1]:
+            self.on_later(source)
         if test in ("eq", "ne"):
             is_left_out = source.is_integer() and int(source) in self.stands_for
             return other if is_left_out and self.stands_in(False, source) else own

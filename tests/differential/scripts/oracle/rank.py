@@ -9,6 +9,7 @@ import resource
 import runpy
 import signal
 import sys
+import tempfile
 import time
 import traceback
 
@@ -87,6 +88,7 @@ def speed_up_clocks(rank):
 def run(script, variables, stem):
     os.environ.update({name: str(value) for name, value in variables.items()})
     os.chdir(script.parent)
+    tempfile.tempdir = str(stem.parent)  # A rank is killed, and so cannot tidy up.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     # Gloo's network thread spins on a lock whose holder it has preempted. A batch thread preempts no one.
     os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))

@@ -14,7 +14,7 @@ import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sized
 from types import FrameType
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.utils.data import DataLoader
@@ -134,7 +134,7 @@ class Loops:
         return None
 
     def _length_handed_on(self, loop: Epoch) -> int | None:
-        """A generator or a slice that gives a loader's batches one for one is taken to be as long as that."""
+        """A generator that gives a loader's batches one for one is taken to be as long as that."""
         if (loader := loop.fed_by) is None:
             return None
         depths = self.loaders.depths
@@ -200,6 +200,10 @@ def _length_of(enumerated: Sized | None, items: Any) -> int | None:
         return items.limit
     if isinstance(items, _KNOWING_THEIR_LENGTH):
         return operator.length_hint(items)
+    if type(items) is itertools.islice and sys.version_info < (3, 14):  # Later it keeps its bounds to itself.
+        whole, *bounds = cast(Any, items).__reduce__()[1]
+        if known := _length_of(None, whole):
+            return len(range(known)[slice(*bounds)])
     with contextlib.suppress(TypeError, NotImplementedError):  # What it wraps may have no length.
         return None if enumerated is None else len(enumerated)
     return None

@@ -38,6 +38,8 @@ def test_the_end_of_an_epoch_is_crossed_whatever_the_loop_iterates(kind, fault, 
         ("derived", 15_111, "fails"),
         pytest.param("derived_sliced", 15_111, "fails", marks=pytest.mark.slow),
         pytest.param("derived_sliced", 23_000, "ok", marks=pytest.mark.slow),
+        ("derived_part", 15_111, "fails"),
+        pytest.param("derived_part", 19_000, "ok", marks=pytest.mark.slow),
         pytest.param("while_epochs", 15_111, "fails", marks=pytest.mark.slow),
         ("while_epochs", 23_000, "ok"),
         pytest.param("while_patient", 15_111, "fails", marks=pytest.mark.slow),
@@ -107,29 +109,55 @@ def test_a_costly_validation_is_clean_only_if_its_counts_were_followed(data, tes
 
 
 LATE_EVALUATION = """
-import torch, torch.distributed as dist
+import sys, torch, torch.distributed as dist
 
 dist.init_process_group("gloo")
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 2))
 optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 rows = range(3_000_000)
-for step in range(100_000):
+for step in range(1, 100_000):
     model(torch.randn(4, 4)).sum().backward()
     optimizer.step()
-    if step == 90_000:
+    if step % int(sys.argv[1]) == 0:
         with torch.no_grad():
             scores = [model.module(torch.ones(4) * x) for x in torch.utils.data.DataLoader(rows)]
+    if step == 90_000:
         assert len(scores) == len(rows)
         if dist.get_rank() == 0:
             dist.barrier()
 """
 
 
-def test_what_follows_an_evaluation_that_can_be_neither_cut_nor_run_whole_is_not_clean(tmp_path):
+@pytest.mark.parametrize("period", [90_000, 30_000])
+def test_what_follows_an_evaluation_that_can_be_neither_cut_nor_run_whole_is_not_clean(period, tmp_path):
     (tmp_path / "train.py").write_text(LATE_EVALUATION)
-    code, report = run("train.py", cwd=tmp_path)
+    code, report = run("train.py", period, cwd=tmp_path)
     assert (code, results(report)[0]) == (2, "unknown")
     assert "too costly to run whole" in str(report)
+
+
+CHECKED_END = """
+import torch, torch.distributed as dist
+
+dist.init_process_group("gloo")
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 2))
+optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+log = ""
+for step in range(1_000_000):
+    model(torch.randn(4, 4)).sum().backward()
+    optimizer.step()
+    log += "."
+assert len(log) == 1_000_000
+if dist.get_rank() == 0:
+    dist.barrier()
+"""
+
+
+def test_an_end_that_no_pass_gets_to_is_not_clean(tmp_path):
+    (tmp_path / "train.py").write_text(CHECKED_END)
+    code, report = run("train.py", cwd=tmp_path)
+    assert (code, results(report)[0]) == (2, "unknown")
+    assert "check with a shorter run" in str(report)
 
 
 RARE_BATCH = """

@@ -19,8 +19,8 @@ ROUNDS_IN_DOUBT = 8
 class CutEvaluations:
     def __init__(self, writer: GraphWriter) -> None:
         self._writer = writer
-        self._before_error: dict[LoaderName, int] = {}
-        """With the step that the launch must prove to reach for that error to count."""
+        self._before_error: dict[tuple[LoaderName, Frame], int] = {}
+        """By the error's line, with the step that the launch must prove to reach for that error to count."""
         self._most_survived: Counter[LoaderName] = Counter()
         """The most rounds that each has run in a step with no error."""
 
@@ -42,15 +42,17 @@ class CutEvaluations:
         if error and not (error.event or error.is_about_files or error.kind == "exhausted"):
             _run_whole_within(MAX_WHOLE_AFTER_ERROR, record)
             for name in _cuts_of(record):
-                self._before_error.setdefault(name, self._writer.unproven_step or 0)
+                self._before_error.setdefault((name, error.stack.site), self._writer.unproven_step or 0)
 
     def conclude(self, last_step: float) -> None:
         """After the last pass, since an error may have been a jump's, and not the cut's."""
         message = (
             "the script raised whenever this evaluation was cut short, and it is too costly to run whole"
         )
-        for name, step in self._before_error.items():
-            if step <= last_step and not self._most_survived[name]:
+        executed = self._writer.executed_lines() if self._before_error else {}
+        for (name, site), step in self._before_error.items():
+            was_got_past = self._most_survived[name] and site.line in executed.get(site.file, ())
+            if step <= last_step and not was_got_past:
                 self._give_up(message, name)
 
     def _keep_apart(self, records: list[Record]) -> None:

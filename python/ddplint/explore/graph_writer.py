@@ -164,13 +164,16 @@ class GraphWriter:
                 if (ways.taken and ways.not_taken and ways.kind != "loop") or site in varying
             ]
 
-    def _attributes(self) -> Iterator[Fields]:
-        """The parameters that some step did not use, or that DDP cannot take, and the modules above them."""
+    def executed_lines(self) -> dict[str, set[int]]:
         executed: dict[str, set[int]] = defaultdict(set)
         for _, arcs in self._steps:
             for file, counts in arcs.items():
                 executed[file].update(line for _, line in counts)
-        finder, defined_at = GuardFinder(executed), {}
+        return executed
+
+    def _attributes(self) -> Iterator[Fields]:
+        """The parameters that some step did not use, or that DDP cannot take, and the modules above them."""
+        finder, defined_at = GuardFinder(self.executed_lines()), {}
         ignored = {key for wrapper in self._wrappers.values() for key in wrapper["ignored"]}
         registered = {key for wrapper in self._wrappers.values() for key in wrapper["parameters"]}
         for key, fields in self._parameters.items():

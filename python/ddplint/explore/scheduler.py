@@ -92,6 +92,13 @@ def _widened(layout: Layout, restart: Restart) -> Layout:
     return Layout(size, layout.ranks_per_node, ranks, by_hand, replays, longer, longest_whole, shortest_cut)
 
 
+def _hiding_the_end(gap: Gap | None) -> Gap | None:
+    """Even if a jump caused the error, no pass has seen what the script does after it."""
+    if gap is None or gap.kind != "declined":
+        return gap
+    return gap._replace(kind="raised", message=f"{gap.message}; check with a shorter run")
+
+
 class _Passes:
     def __init__(self, writer: GraphWriter) -> None:
         self.writer, self.tried, self.cuts = writer, Tried(), CutEvaluations(writer)
@@ -114,6 +121,8 @@ class _Passes:
         found = done.shortening()
         is_more = may_go_on and not found.keys() <= self.shortening.keys()
         is_more &= not (done.by_epochs and (done.has_ended or done.has_failed))
+        if not is_more and done.manner.has_end and not writer.coverage["ended"]:
+            done.gap = _hiding_the_end(done.gap)
         for gap in (None if is_more and done.by_epochs else done.gap, done.schedule.gap):
             if gap:
                 writer.note(gap)

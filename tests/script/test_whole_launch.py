@@ -136,6 +136,33 @@ def test_what_follows_an_evaluation_that_can_be_neither_cut_nor_run_whole_is_not
     assert "too costly to run whole" in str(report)
 
 
+CHECK_THAT_JUMPS_BREAK = """
+import torch, torch.distributed as dist
+
+dist.init_process_group("gloo")
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 2))
+optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+log = ""
+for step in range(100_000):
+    model(torch.randn(4, 4)).sum().backward()
+    optimizer.step()
+    if step in (1, 50_000):
+        with torch.no_grad():
+            for x in torch.utils.data.DataLoader(range(3_000_000)):
+                model.module(torch.ones(4) * x)
+        if len(log) != step:
+            raise ValueError("steps were lost")
+    log += "."
+"""
+
+
+def test_a_cut_is_not_blamed_for_a_check_that_has_passed_after_one(tmp_path):
+    (tmp_path / "train.py").write_text(CHECK_THAT_JUMPS_BREAK)
+    code, report = run("train.py", cwd=tmp_path)
+    assert (code, results(report)[0]) == (0, "ok")
+    assert "steps were lost" in str(report)
+
+
 CHECKED_END = """
 import torch, torch.distributed as dist
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import ast
 from collections import Counter
 
 from ddplint.explore.graph_writer import GraphWriter
 from ddplint.explore.protocol import Gap, LoaderName, Record, Restart, Rounds
-from ddplint.observe.sites import Frame, Stack
+from ddplint.observe.branches import parse
+from ddplint.observe.sites import Frame, Stack, is_library
 
 MAX_LONGER_EVALUATIONS = 4
 """Each costs a new start."""
@@ -20,7 +22,7 @@ class CutEvaluations:
     def __init__(self, writer: GraphWriter) -> None:
         self._writer = writer
         self._before_error: dict[tuple[LoaderName, Frame], int] = {}
-        """By the error's line, with the step that the launch must prove to reach for that error to count."""
+        """By the check that failed, with the step that the launch must prove to reach for that to count."""
         self._most_survived: Counter[LoaderName] = Counter()
         """The most rounds that each has run in a step with no error."""
 
@@ -42,7 +44,9 @@ class CutEvaluations:
         if error and not (error.event or error.is_about_files or error.kind == "exhausted"):
             _run_whole_within(MAX_WHOLE_AFTER_ERROR, record)
             for name in _cuts_of(record):
-                self._before_error.setdefault((name, error.stack.site), self._writer.unproven_step or 0)
+                self._before_error.setdefault(
+                    (name, _check_behind(error.stack)), self._writer.unproven_step or 0
+                )
 
     def conclude(self, last_step: float) -> None:
         """After the last pass, since an error may have been a jump's, and not the cut's."""
@@ -82,6 +86,17 @@ class CutEvaluations:
         self._writer.note(
             Gap("budget", f"{message}; check with a smaller sample", Stack((Frame(*name[:2]),)))
         )
+
+
+def _check_behind(error: Stack) -> Frame:
+    """The line that also runs when all is well: for a `raise`, that of its `if` or `try`."""
+    site = next((each for each in error.frames if not is_library(each.file)), error.site)
+    for node in ast.walk(parse(site.file)):
+        if isinstance(node, (ast.If, ast.Try)):
+            blocks = node.body, node.orelse, *(each.body for each in getattr(node, "handlers", ()))
+            if any(type(it) is ast.Raise and it.lineno == site.line for block in blocks for it in block):
+                return Frame(site.file, getattr(node, "test", node).lineno)
+    return site
 
 
 def _cuts_of(record: Record) -> dict[LoaderName, Rounds]:
